@@ -1,0 +1,75 @@
+"""SAMSum: messenger dialogues and their summaries (Gliwa et al., 2019; CC BY-NC-ND 4.0, so do not publish the plans).
+
+    python data_samsum.py    # see a few rows
+
+    question  Ola: Are you home? / Ben: Yes, why? / Ola: I left my keys at yours. / Ben: Come by at six.
+    chain     Plan: sum up Ola and Ben in 2 key points.  - Ola: I left my keys at yours.  - Ben: Come by at six.
+    answer    Ola will fetch her keys from Ben at six.
+
+The chain is the paper's scratchpad, a plan and then key points. The paper had Qwen 2.5 write it, and
+tools/write_chains.py does the same with any model. Here it is made by rule, so that no server is needed.
+"""
+
+import re
+from argparse import Namespace
+
+from data_files import SPLITS, cache, download, find, read_splits
+from examples import Example, Task, split
+from process import say
+
+HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
+FILES: dict[str, tuple[str, str | None]] = {f"{s}.csv": (f"{HUB}/{s}.csv", None) for s in ("train", "validation", "test")}
+PAPER = {"model": "EleutherAI/gpt-neo-1.3B", "lora_rank": 16, "lr": 3e-5, "batch_size": 32, "micro_batch": 4,
+         "clip": 1.0, "epochs": 8, "remove_per_epoch": 8, "reset": "epoch",  # the paper's
+         "smoothing": 4.0,  # Implicit CoT's
+         "lora_alpha": 32, "final_share": 0.125, "evals": 16, "eval_batch": 16}  # ours  # fmt: skip
+COMMON = set("a an and are at be but for has have he her his i in is it of on she that the they to was will with".split())
+WORDS, LINE_WORDS = 42, 20  # of all key points and of one, which brings the scratchpad to about 64 tokens
+
+
+def stems(text: str) -> set[str]:
+    return {word[:5] for word in re.findall(r"\w+", text.lower()) if word not in COMMON}
+
+
+def scratchpad(dialogue: str, summary: str) -> list[str]:
+    """Take the lines that cover most of the summary's words, one by one. The summary chooses; it is never quoted."""
+    lines = [words[:LINE_WORDS] for line in dialogue.split("\n") if (words := line.split())]
+    covers = {i: stems(" ".join(words)) for i, words in enumerate(lines)}
+    chosen, wanted, left = [], stems(summary), WORDS
+    while fitting := [i for i in covers if len(lines[i]) <= left]:
+        best = max(fitting, key=lambda i: len(covers[i] & wanted))
+        if chosen and not covers[best] & wanted:
+            break
+        chosen.append(best)
+        wanted, left = wanted - covers.pop(best), left - len(lines[best])
+    speakers = list(dict.fromkeys(re.findall(r"^([^:\n]{1,30}):", dialogue, re.MULTILINE)))[:4]
+    plan = f"Plan: sum up {' and '.join(speakers) or 'the text'} in {len(chosen)} key point{'s' * (len(chosen) != 1)}."
+    return [plan, *("- " + " ".join(lines[i]) for i in sorted(chosen))]
+
+
+def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
+    """For any dialogues and summaries: the user's own get the same defaults, and the same plans if they bring none."""
+    if empty := [row for row in train if not row.question]:
+        say(f"Skipped {len(empty)} training rows with an empty dialogue, the first at {empty[0].source}.")
+        train = [row for row in train if row.question]
+    for name, rows in (("training", train), ("validation", valid)):
+        if not any(row.chains for row in rows):
+            say(f"The {name} chains are rule-made: a plan, and lines of the dialogue as key points.")
+            for row in rows:
+                row.chains = [scratchpad(row.question, row.answer)]
+    defaults = PAPER if paper else {"model": "gpt2", "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
+    return Task(train, valid, test, summaries=True, defaults=defaults)
+
+
+def load(args: Namespace) -> Task:
+    folder = cache("samsum")
+    if not all(find(folder, name) for name in SPLITS):  # the authors' own JSON files do as well
+        download(folder, FILES)
+    splits, _ = read_splits(folder, skip_bad=True)
+    return make_task(*(split(splits[0]) if args.preset else splits), paper=bool(args.preset))
+
+
+if __name__ == "__main__":
+    from settings import show_data
+
+    show_data("samsum")

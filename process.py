@@ -1,0 +1,66 @@
+"""This process as its user meets it: its place among the others under torchrun, what it prints, and how it fails."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from tqdm import tqdm
+
+T = TypeVar("T")
+RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+class InputError(ValueError):
+    """Something that the user can put right. It is shown as one line, where a bug gets its traceback."""
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Wraps the `main` of every script."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        sys.exit("error: " + " ".join(str(error).split()))
+    except RuntimeError as error:
+        if "out of memory" not in str(error) and "allocate memory" not in str(error):
+            raise
+        sys.exit("error: out of memory. Lower --micro-batch (training) or --eval-batch (scoring); results stay the same")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        if WORLD > 1 and dist.is_initialized():
+            dist.destroy_process_group()
+
+
+def join(name: str) -> torch.device:
+    """Pick this process's device and, under torchrun, meet the other processes."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"--device {name} is not available: {str(error).splitlines()[0][:120]}") from None
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if WORLD > 1 and not dist.is_initialized():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    return device
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in order of rank."""
+    values = [value] * WORLD
+    if WORLD > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def say(text: str) -> None:
+    if RANK == 0:
+        tqdm.write(text)
+        sys.stdout.flush()

@@ -1,0 +1,86 @@
+"""The run folder: its files are written whole or not at all, and read without executing anything."""
+
+import itertools
+import json
+import os
+import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedRandom
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from process import InputError
+
+FORMAT = 1  # of config.json and checkpoint.pt
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BufferedRandom]:
+    """A file that takes the place of `path` only once all of it is on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as file:
+        file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def write_lines(path: Path, records: list[dict]) -> None:
+    with atomic(path) as file:
+        file.writelines(json.dumps(record).encode() + b"\n" for record in records)
+
+
+def read_lines(path: Path) -> list[dict]:
+    """The finished lines of a log. A process that was killed may have left half of another."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def new_folder(name: str) -> Path:
+    """runs/NAME-1, or the next number that is free."""
+    for number in itertools.count(1):
+        folder = Path("runs", f"{name}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def read_config(folder: Path) -> dict:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        version = config["format"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        raise InputError(f"{folder} is not a run folder: it has no config.json of nanocot's") from None
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}, and this nanocot reads up to {FORMAT}; update it")
+    return config
+
+
+def read_checkpoint(folder: Path) -> dict:
+    try:
+        return torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
+        raise InputError(f"{folder / 'checkpoint.pt'} is missing, damaged, or holds more than tensors") from None
+
+
+def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:
+    """The weights that did best on validation, among those of the last stage."""
+    checkpoint = read_checkpoint(folder)
+    if not checkpoint["best"]:
+        raise InputError(f"{folder} stopped at step {checkpoint['step']}, with no validated last stage; --resume it")
+    return checkpoint["best"]["weights"]

@@ -1,0 +1,72 @@
+"""Distill: answer at once, taught by the model's own chain of thought.
+
+One model plays two parts. As the teacher it reads the chain; as the student it goes straight from question to answer.
+Where the answer starts, the teacher's hidden state sums up what the chain worked out, and the student is pulled towards
+that state. It is CODI without the thoughts, so at inference it costs what No-CoT does.
+
+    teacher   question  chain  ####  answer
+    student   question         ####  answer
+                                ^ aligned
+
+    loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
+
+    python train_distill.py --data matmul --k 3
+"""
+
+from argparse import Namespace
+
+from torch import Tensor
+
+import settings
+import training
+from batches import Batch
+from display import show_example
+from model import State, Tokens, Transformer
+from objective import alignment, answer_loss, chain_loss
+from process import command
+
+
+def flags() -> settings.Parser:
+    parser = settings.Parser(__doc__)
+    add = parser.add_argument
+    add("--weight", type=settings.AMOUNT, default=1.0, help="of the alignment term; 0 switches it off (1)")
+    add("--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the paper's, on every layer, or CODI's (l2)")
+    return parser
+
+
+def loss(model: Transformer, batch: Batch, args: Namespace) -> dict[str, Tensor]:
+    question = model.read(batch.question)  # read once: teacher and student both branch off it
+    teacher = model.read(batch.chain, batch.answer, after=question)
+    student = model.read(batch.answer, after=question)
+    return {
+        "chain": chain_loss(model, teacher, batch),
+        "answer": answer_loss(model, teacher, batch),
+        "student": answer_loss(model, student, batch),
+        "align": args.weight * alignment(student, teacher, batch, args.align),
+    }
+
+
+def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
+    """At inference there is only the student."""
+    return model.read(question, model.sep)
+
+
+@command()
+def main(argv: list[str] | None = None) -> None:
+    args, task = settings.parse(flags(), "train_distill", argv)
+    run = training.start("train_distill", args, task, reason)
+    training.count_giveaways(run)
+    example = training.next_batch(run).without_giveaway()
+    show_example("A training example: the teacher", example, run.tokenizer, aligned=True)
+    show_example("The student", example.without_chain(), run.tokenizer, aligned=True)
+
+    training.warm_up(run)
+    for batch in training.batches(run):
+        for part in batch.without_giveaway().parts(args.micro_batch):
+            training.backward(run, loss(run.model, part, args))
+        training.update(run)
+    training.finish(run)
+
+
+if __name__ == "__main__":
+    main()
