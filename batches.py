@@ -64,7 +64,8 @@ def gives_away(steps: list[str], answer: str) -> bool:
         return False
     if isinstance(value, str):
         return re.search(rf"(?<!\w){re.escape(answer.rstrip('.'))}\W*$", steps[-1]) is not None
-    return any(parse(number) == value for number in NUMBER.findall(steps[-1])[-1:])
+    last = NUMBER.findall(steps[-1])[-1:]
+    return any(parse(number) == value and ("/" in answer or "/" not in number) for number in last)  # 50/2 is not yet 25
 
 
 @dataclass
@@ -80,10 +81,13 @@ class Limits:
 def encode(rows: Sequence[Example], tokenizer: Tokenizer, limits: Limits, draw: random.Random | None = None) -> Batch:
     """Each row with its first chain, or a drawn one. Pieces are encoded apart, so no boundary has to be searched for."""
     chains = [(draw.choice(row.chains) if draw else row.chains[0]) if row.chains else [] for row in rows]
-    newline = tokenizer.encode("\n")
+    questions, newline = [tokenizer.encode(row.question + "\n") for row in rows], tokenizer.encode("\n")
     return Batch(
-        question=[tokenizer.prefix + tokenizer.encode(row.question)[: limits.question] + newline for row in rows],
-        steps=[[tokenizer.encode(step) + newline for step in chain] for chain in chains],
+        question=[
+            tokenizer.prefix + (q[: limits.question] + newline if len(q) > limits.question + 1 else q)
+            for q in questions
+        ],
+        steps=[[tokenizer.encode(step + "\n") for step in chain] for chain in chains],
         answer=[[tokenizer.sep, *tokenizer.encode(" " + row.answer)] for row in rows],
         texts=[(chain, row.answer) for chain, row in zip(chains, rows, strict=True)],
     )

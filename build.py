@@ -46,7 +46,11 @@ def make_model(args: Namespace, words: Tokenizer, extra: Extra | None, device: t
     torch.manual_seed(args.seed)
     if args.model == "tiny":
         d, heads = args.width, args.heads
-        model = Transformer(Config(words.size, d, args.layers, heads, heads, d // heads, 4 * d, args.context, fused_qkv=True))
+        model = Transformer(
+            Config(words.size, d, args.layers, heads, heads, d // heads, 4 * d, args.context, fused_qkv=True)
+        )
+        for table in (module for module in model.modules() if isinstance(module, nn.Embedding)):
+            nn.init.normal_(table.weight, std=0.2)  # at PyTorch's 1, the first plateau lasts twice as long
     else:
         model = pretrained.load(args.model)
         lora.attach(model, args.lora_rank, args.lora_alpha, args.lora_dropout)
@@ -54,9 +58,9 @@ def make_model(args: Namespace, words: Tokenizer, extra: Extra | None, device: t
         model.extra.update(extra(model.config.width))
     if args.dropout is not None:
         model.config.embed_dropout = model.config.attention_dropout = model.config.residual_dropout = args.dropout
-    model.sep, model.eos, model.bfloat16 = words.sep, words.eos, args.precision == "bfloat16"
+    model.sep, model.eos, model.autocast = words.sep, words.eos, args.precision == "bfloat16"
     for weight in model.parameters():
-        if model.bfloat16 and weight.ndim == 2 and not weight.requires_grad:  # what trains stays float32, or small
+        if model.autocast and weight.ndim == 2 and not weight.requires_grad:  # what trains stays float32, or small
             weight.data = weight.data.bfloat16()  # updates would be rounded away
     return model.to(device).train()
 
@@ -76,7 +80,9 @@ def init_from(model: Transformer, args: Namespace) -> None:
     if args.model == "tiny":  # its vocabulary follows from the data
         flags = ["model", "layers", "width", "heads", "context", "k", "n", "max_entry"]
     if flag := next((flag for flag in flags if theirs[flag] != getattr(args, flag)), None):
-        raise InputError(f"--init-from needs the same model, and {folder} has --{flag.replace('_', '-')} {theirs[flag]}")
+        raise InputError(
+            f"--init-from needs the same model, and {folder} has --{flag.replace('_', '-')} {theirs[flag]}"
+        )
     weights = runs.chosen_weights(folder)
     put_weights(model, {name: weights.get(name, w) for name, w in lora.trainable(model).items()}, folder)
 

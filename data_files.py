@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,9 @@ def table_records(path: Path, table: Iterable[list[str]]) -> Iterator[tuple[str,
                 if twice := {name for name in header if name and header.count(name) > 1}:
                     raise InputError(f"{path}, row {i}: two columns are called {twice.pop()}")
             elif len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(f"{path}, row {i}: {len(cells)} cells under {len(header)} headers; is a quote missing?")
+                raise InputError(
+                    f"{path}, row {i}: {len(cells)} cells under {len(header)} headers; is a quote missing?"
+                )
             elif [cell.strip().lower() for cell in cells] != header:
                 yield f"row {i}", dict(zip(header, cells, strict=False))
     except csv.Error as error:
@@ -70,6 +72,9 @@ def split_line(line: str) -> dict:
     if not hashes:
         raise ValueError("it is not of the form question||chain #### answer")
     return {"question": question, "cot": chain, "answer": answer} if bars else {"question": rest, "answer": answer}
+
+
+LINE_PARSERS: dict[str, Callable] = {".txt": split_line, ".jsonl": json.JSONDecoder(parse_float=str).decode}
 
 
 def text_of(value: Any, name: str) -> str:
@@ -117,14 +122,15 @@ def example(record: Any, source: str) -> tuple[Example, bool]:
 
 def read(path: Path, skip_bad: bool = False) -> tuple[list[Example], bool]:
     """A file's rows, and whether they are summaries. `skip_bad` is for a download, which its user cannot correct."""
-    rows, kinds, decode = [], set(), {".txt": split_line, ".jsonl": json.JSONDecoder(parse_float=str).decode}
+    rows, kinds = [], set()
     try:
         for place, record in records(path):
             try:
-                row, summary = example(decode.get(path.suffix.lower(), lambda r: r)(record), f"{path}, {place}")
+                row, summary = example(LINE_PARSERS.get(path.suffix.lower(), lambda r: r)(record), f"{path}, {place}")
             except ValueError as error:
                 if not skip_bad:
-                    raise InputError(f"{path}, {place}: {getattr(error, 'msg', error)}") from None
+                    why = getattr(error, "msg", getattr(error, "reason", error))
+                    raise InputError(f"{path}, {place}: {why}") from None
                 say(f"Skipped {path}, {place}: {error}.")
                 continue
             rows.append(row)

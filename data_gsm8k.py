@@ -23,7 +23,10 @@ AUG_FILES: dict[str, tuple[str, str | None]] = {
     "test.txt": (f"{RAW}/{AUG}/test.txt", "e464efa2713fbcf423bdbfb482c543a6a086188c3d97c294b1d19a70c2a515e8"),
 }
 ORIGINAL_FILES: dict[str, tuple[str, str | None]] = {
-    "train.jsonl": (f"{RAW}/{ORIGINAL}/train.jsonl", "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"),
+    "train.jsonl": (
+        f"{RAW}/{ORIGINAL}/train.jsonl",
+        "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465",
+    ),
     "test.jsonl": (f"{RAW}/{ORIGINAL}/test.jsonl", "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"),
 }
 PAPER = {"lora_rank": 128, "lora_alpha": 32, "lora_dropout": 0.1, "batch_size": 128,  # the paper's

@@ -116,13 +116,19 @@ def tiny_tokenizer(k: int, n: int, max_entry: int) -> Tokenizer:
     first digit and then a token for each further digit."""
     bound = n ** (k - 1) * max_entry**k
     words = ["####", "<eos>", *(label(i, j) for i in range(k) for j in range(i + 1, k + 1))]
-    words += map(str, range(-bound, bound + 1)) if bound <= 99 else [*map(str, range(-9, 10)), *(f"_{d}" for d in range(10))]
+    words += (
+        map(str, range(-bound, bound + 1)) if bound <= 99 else [*map(str, range(-9, 10)), *(f"_{d}" for d in range(10))]
+    )
     ids = {word: i for i, word in enumerate(words)}
 
     def encode(string: str) -> list[int]:
         found = re.findall(r"[^][,=\s]+", string)
         if bound > 99:
-            found = [w for word in found for w in (word if word[0].isalpha() else re.sub(r"(?<=\d)(\d)", r" _\1", word)).split()]
+            found = [
+                w
+                for word in found
+                for w in (word if word[0].isalpha() else re.sub(r"(?<=\d)(\d)", r" _\1", word)).split()
+            ]
         try:
             return [ids[word] for word in found]
         except KeyError as error:
@@ -131,7 +137,9 @@ def tiny_tokenizer(k: int, n: int, max_entry: int) -> Tokenizer:
     def decode(tokens: list[int]) -> str:
         spaced = " ".join(words[token] for token in tokens).replace(" _", "")
         matrix = rf"(?<!\S)-?\d+(?: -?\d+){{{n * n - 1}}}(?!\S)"
-        return re.sub(r"(?<=\w) (?=\[)", "=", re.sub(matrix, lambda m: template(n) % tuple(map(int, m[0].split())), spaced))
+        return re.sub(
+            r"(?<=\w) (?=\[)", "=", re.sub(matrix, lambda m: template(n) % tuple(map(int, m[0].split())), spaced)
+        )
 
     return Tokenizer(encode, decode, len(words), sep=0, eos=1)
 

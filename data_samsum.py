@@ -18,12 +18,16 @@ from examples import Example, Task, split
 from process import say
 
 HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
-FILES: dict[str, tuple[str, str | None]] = {f"{s}.csv": (f"{HUB}/{s}.csv", None) for s in ("train", "validation", "test")}
+FILES: dict[str, tuple[str, str | None]] = {
+    f"{s}.csv": (f"{HUB}/{s}.csv", None) for s in ("train", "validation", "test")
+}
 PAPER = {"model": "EleutherAI/gpt-neo-1.3B", "lora_rank": 16, "lr": 3e-5, "batch_size": 32, "micro_batch": 4,
          "clip": 1.0, "epochs": 8, "remove_per_epoch": 8, "reset": "epoch",  # the paper's
          "smoothing": 4.0,  # Implicit CoT's
          "lora_alpha": 32, "final_share": 0.125, "evals": 16, "eval_batch": 16}  # ours  # fmt: skip
-COMMON = set("a an and are at be but for has have he her his i in is it of on she that the they to was will with".split())
+COMMON = set(
+    "a an and are at be but for has have he her his i in is it of on she that the they to was will with".split()
+)
 WORDS, LINE_WORDS = 42, 20  # of all key points and of one, which brings the scratchpad to about 64 tokens
 
 
@@ -35,7 +39,8 @@ def scratchpad(dialogue: str, summary: str) -> list[str]:
     """Take the lines that cover most of the summary's words, one by one. The summary chooses; it is never quoted."""
     lines = [words[:LINE_WORDS] for line in dialogue.split("\n") if (words := line.split())]
     covers = {i: stems(" ".join(words)) for i, words in enumerate(lines)}
-    chosen, wanted, left = [], stems(summary), WORDS
+    chosen: list[int] = []
+    wanted, left = stems(summary), WORDS
     while fitting := [i for i in covers if len(lines[i]) <= left]:
         best = max(fitting, key=lambda i: len(covers[i] & wanted))
         if chosen and not covers[best] & wanted:

@@ -1,5 +1,6 @@
 """What a learner sees: a training example token by token, a few answers, the score, and the curves."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 import runs
 from batches import Batch
 from metrics import ROUGES
+from model import BOT, EOT
 from process import say
 from tokenizer import Tokenizer
 
 WIDTH = 100  # columns
 
 
-def show_example(title: str, batch: Batch, tokenizer: Tokenizer, thoughts: int | None = None, aligned: bool = False) -> None:
+def show_example(
+    title: str, batch: Batch, tokenizer: Tokenizer, latent: Sequence[int] = (), aligned: bool = False
+) -> None:
     """The batch's first row as the model reads it, with each token's part in the loss beneath it."""
 
     def cells(tokens: list[int], mark: str) -> list[tuple[str, str]]:
@@ -22,8 +26,8 @@ def show_example(title: str, batch: Batch, tokenizer: Tokenizer, thoughts: int |
     row = cells(batch.question[0], ".")
     if len(row) > 48:
         row[24:-24] = [(f"({len(row) - 48} more)", ".")]
-    if thoughts is not None:
-        row += [("<bot>", "."), *((f"z{i + 1}", "~") for i in range(thoughts)), ("<eot>", ".")]
+    markers = {BOT: ("<bot>", "."), EOT: ("<eot>", ".")}
+    row += [markers.get(token, (f"z{i}", "~")) for i, token in enumerate(latent)]
     row += cells(batch.chain[0], "^") + cells(batch.answer[0][:1], "=" if aligned else "^" if batch.chain[0] else ".")
     row += cells([*batch.answer[0][1:], tokenizer.eos], "^")
 
@@ -40,14 +44,20 @@ def show_example(title: str, batch: Batch, tokenizer: Tokenizer, thoughts: int |
 def show_results(records: list[dict], results: dict) -> None:
     for record in records[:3]:
         say("")
-        for name, text in ("question", record["question"]), ("model", record.get("output", record["prediction"])), ("answer", record["answer"]):
+        for name, text in (
+            ("question", record["question"]),
+            ("model", record.get("output", record["prediction"])),
+            ("answer", record["answer"]),
+        ):
             line = " ".join(text.split())
             say(f"{name:>9}  {line if len(line) < 3 * WIDTH else line[:WIDTH] + ' ... ' + line[-WIDTH:]}")
     say(f"\n{results['n']:,} test rows, {results['unparsed']:,} outputs unparsed")
     for name in ("accuracy", *ROUGES, "bertscore"):
         if name in results:
             (low, high), baseline = results[f"{name}_interval"], results["baseline"]
-            say(f"{name:>9}  {results[name]:.2f}  (95%: {low:.1f} to {high:.1f})   {baseline['name']}: {baseline[name]:.2f}")
+            say(
+                f"{name:>9}  {results[name]:.2f}  (95%: {low:.1f} to {high:.1f})   {baseline['name']}: {baseline[name]:.2f}"
+            )
     costs = {"output_tokens": "output tokens", "passes": "sequential passes to the answer", "latency_ms": "ms a row alone",
              "rows_per_second": "rows/s in batches", "train_seconds": "s of training",
              "samples_per_second": "samples/s"}  # fmt: skip

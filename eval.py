@@ -1,8 +1,8 @@
 """Decode greedily, score and time.
 
-    python eval.py RUN                                         # the run's own test rows
-    python eval.py RUN --data PATH --out DIR                   # a folder's test file, or every row of one file
-    python eval.py --predictions FILE --data PATH --out DIR    # any system's answers, one per line
+python eval.py RUN                                         # the run's own test rows
+python eval.py RUN --data PATH --out DIR                   # a folder's test file, or every row of one file
+python eval.py --predictions FILE --data PATH --out DIR    # any system's answers, one per line
 """
 
 import statistics
@@ -52,7 +52,7 @@ def predict(solver: Solver, rows: Sequence[Example], summaries: bool) -> list[di
     """A record for each row, in order. Rows of like length are decoded together, and the processes share them."""
     batch, size = encode(rows, solver.tokenizer, solver.limits), solver.args.eval_batch
     quiet = RANK > 0 or None
-    records = {}
+    records: dict[int, dict] = {}
     for part in tqdm(list(batch.parts(size)), "decoding", leave=False, delay=2, disable=quiet):
         records.update(zip(part.rows, answer(solver, part, summaries), strict=True))
     records = {i: record for share in gather(records) for i, record in share.items()}
@@ -88,7 +88,9 @@ def evaluate(solver: Solver, rows: Sequence[Example], summaries: bool) -> tuple[
     return records, costs | {"latency_ms": 1000 * statistics.median(latencies), "rows_per_second": len(rows) / seconds}
 
 
-def report(records: list[dict], costs: dict, guess: str | None, out: Path | None, bert: torch.device | None = None) -> None:
+def report(
+    records: list[dict], costs: dict, guess: str | None, out: Path | None, bert: torch.device | None = None
+) -> None:
     """Score, show and save. `guess` is the most common answer, or None for summaries, whose baseline is LEAD-3."""
     if RANK > 0:
         return
@@ -145,9 +147,10 @@ def main(argv: list[str] | None = None) -> None:
         raise InputError(f"{args.out} already holds a run or its results; name another --out")
     device = join(args.device)
 
+    costs: dict = {}
     if args.predictions:
         rows, guess = test_rows(args.data, settings.data_parser().parse_args([]))
-        records, costs = outside_predictions(args.predictions, rows[: args.eval_limit]), {}
+        records = outside_predictions(args.predictions, rows[: args.eval_limit])
     else:
         config = runs.read_config(args.run)
         solver = load_run(args.run, device, eval_batch=args.eval_batch or config["settings"]["eval_batch"])

@@ -35,7 +35,9 @@ def exact_match(predictions: list[str], answers: list[str]) -> dict:
     margin = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))  # Wilson's interval holds near 0 and 100 too
     return {
         "accuracy": 100 * share,
-        "accuracy_interval": [min(max(100 * (share + z**2 / (2 * n) + m) / (1 + z**2 / n), 0), 100) for m in (-margin, margin)],
+        "accuracy_interval": [
+            min(max(100 * (share + z**2 / (2 * n) + m) / (1 + z**2 / n), 0), 100) for m in (-margin, margin)
+        ],
         "unparsed": sum(p == "" or (not isinstance(a, str) and type(p) is not type(a)) for p, a in pairs),
     }
 

@@ -57,7 +57,7 @@ class Config:
 class State:
     """What the model has read so far."""
 
-    cache: list[Tensor]  # each layer's keys and values, [2, B, kv_heads, S or more, head_dim]
+    cache: list[list[Tensor]]  # each layer's keys and values, [B, kv_heads, S or more, head_dim]
     positions: np.ndarray  # [B, S] the position of the token in each slot, -1 for padding
     tokens: Tokens  # the latest read; a vector counts as a PAUSE
     layers: list[Tensor]  # its hidden states after each layer, [N, width]; the last layer's are normalised
@@ -152,7 +152,7 @@ class Block(nn.Module):
         self.up = Linear(config.width, config.mlp_width, config.bias)
         self.down = Linear(config.mlp_width, config.width, config.bias)
 
-    def forward(self, x: Tensor, layout: Layout, past: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, layout: Layout, past: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         p = self.config.residual_dropout * self.training
         attended, cache = self.attend(self.attention_norm(x), layout, past)
         x = x + ops.dropout(attended, p)
@@ -163,20 +163,20 @@ class Block(nn.Module):
             return self.down(F.silu(self.gate(x)) * self.up(x))
         return self.down(F.gelu(self.up(x), approximate="tanh" if self.config.activation == "gelu_new" else "none"))
 
-    def attend(self, x: Tensor, layout: Layout, past: Tensor | None) -> tuple[Tensor, Tensor]:
+    def attend(self, x: Tensor, layout: Layout, past: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         c, (B, T), S = self.config, layout.shape, layout.cached.shape[1]
         qkv = [linear(x).view(len(x), -1, c.head_dim) for linear in self.qkv]
         q, k, v = qkv[0].chunk(3, dim=1) if c.fused_qkv else qkv  # [N, heads, head_dim]
         if layout.rotation:
             q, k = rotate(q, *layout.rotation), rotate(k, *layout.rotation)
 
-        cache = layout.pad(torch.stack([k, v], dim=1)).permute(2, 0, 3, 1, 4)  # [2, B, kv_heads, T, head_dim]
-        if past is not None and past.shape[3] >= S:  # decoding made room in a copy of its own
-            past[:, :, :, S - T : S] = cache
+        cache = [layout.pad(new).transpose(1, 2).contiguous() for new in (k, v)]  # [B, kv_heads, T, head_dim]
+        if past and past[0].shape[2] >= S:  # decoding made room in a copy of its own
+            past[0][:, :, S - T : S], past[1][:, :, S - T : S] = cache
             cache = past
-        elif past is not None:  # a new tensor: the old cache can be branched again, and gradients flow through
-            cache = torch.cat([past, cache], dim=3)
-        k, v = cache[:, :, :, :S]
+        elif past:  # new tensors: the old cache can be branched again, and gradients flow through
+            cache = [torch.cat(pair, dim=2) for pair in zip(past, cache, strict=True)]
+        k, v = cache[0][:, :, :S], cache[1][:, :, :S]
 
         # Heads that share their keys become more queries of one head, so keys and values are never repeated.
         q = layout.pad(q).transpose(1, 2).reshape(B, c.kv_heads, -1, c.head_dim)
@@ -192,11 +192,12 @@ class Transformer(nn.Module):
 
     def __init__(self, config: Config):
         super().__init__()
-        self.config, self.bfloat16 = config, False
+        self.config, self.autocast = config, False
         self.embedding = nn.Embedding(config.vocab, config.width)
         self.markers = nn.Embedding(3, config.width)
         self.position = None if config.rope else nn.Embedding(config.context, config.width)
-        self.register_buffer("frequencies", config.rope and rope_frequencies(config.head_dim, config.rope), False)
+        frequencies = rope_frequencies(config.head_dim, config.rope) if config.rope else None
+        self.register_buffer("frequencies", frequencies, persistent=False)
         self.blocks = nn.ModuleList(
             Block(config, config.windows[i % len(config.windows)]) for i in range(config.layers)
         )
@@ -239,13 +240,14 @@ class Transformer(nn.Module):
         x = ops.dropout(x, self.config.embed_dropout * self.training)
 
         layers, caches = [], []
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
             for i, block in enumerate(self.blocks):
                 x, cache = block(x, layout, after.cache[i] if after else None)
                 layers.append(x)
                 caches.append(cache)
         layers[-1] = self.norm(x)
-        return State(caches, layout.cached, tokens, layers, after and after.last, after.passes + 1 if after else 1)
+        previous, passes = (after.last, after.passes) if after else (None, 0)
+        return State(caches, layout.cached, tokens, layers, previous, passes + 1)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return ops.linear(hidden.to(self.head.dtype), self.head)
@@ -264,7 +266,7 @@ class Transformer(nn.Module):
             going = np.array([outputs[i][-1] != self.eos and len(outputs[i]) < limits[i] for i in rows])
             if not going.any():
                 return outputs
-            if going.mean() < 0.8 or state.cache[0].shape[3] == state.positions.shape[1]:
+            if going.mean() < 0.8 or state.cache[0][0].shape[2] == state.positions.shape[1]:
                 state, rows, going = make_room(state, np.flatnonzero(going)), rows[going], going[going]
             live = np.flatnonzero(going)
             state = self.read([outputs[i][-1:] if go else [] for i, go in zip(rows, going, strict=True)], after=state)
@@ -273,8 +275,6 @@ class Transformer(nn.Module):
 def make_room(state: State, rows: np.ndarray, room: int = 32) -> State:
     """A copy of some rows' cache with spare slots, so that decoding does not copy it again for every token."""
     S, index = state.positions.shape[1], ops.to_device(rows, state.last.device)
-    cache = [old.new_empty(2, len(rows), old.shape[2], S + room, old.shape[4]) for old in state.cache]
-    for new, old in zip(cache, state.cache, strict=True):
-        new[:, :, :, :S] = old[:, index, :, :S]
+    cache = [[F.pad(old[:, :, :S].index_select(0, index), (0, 0, 0, room)) for old in pair] for pair in state.cache]
     tokens, layers = [[PAUSE]] * len(rows), [state.last[index]]
     return replace(state, cache=cache, positions=state.positions[rows], tokens=tokens, layers=layers)

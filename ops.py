@@ -46,8 +46,8 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, p: float) -> Tensor:
-    """softmax(scale * q k^T + mask) v. PyTorch's fused kernel does it all, but has no dropout on a CPU."""
-    if p == 0 or not q.is_cpu:
+    """softmax(scale * q k^T + mask) v. On a CPU, PyTorch's fused kernel has no dropout, and is slow for few queries."""
+    if not q.is_cpu or (p == 0 and q.shape[2] >= 64):
         return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
     return dropout(((q * scale) @ k.mT).add_(mask).softmax(-1), p) @ v
 

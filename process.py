@@ -28,7 +28,9 @@ def command() -> Iterator[None]:
     except RuntimeError as error:
         if "out of memory" not in str(error) and "allocate memory" not in str(error):
             raise
-        sys.exit("error: out of memory. Lower --micro-batch (training) or --eval-batch (scoring); results stay the same")
+        sys.exit(
+            "error: out of memory. Lower --micro-batch (training) or --eval-batch (scoring); results stay the same"
+        )
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

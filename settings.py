@@ -22,14 +22,16 @@ DATASETS: dict[str, Callable[[Namespace], Task]] = {
     "gsm8k-original": data_gsm8k.load_original,
     "samsum": data_samsum.load,
 }
-TINY = {"steps": 2500, "batch_size": 64, "lr": 3e-3, "muon_lr": 0.02, "warm_up": 0.5, "evals": 10, "eval_batch": 500}
+TINY = {"steps": 1500, "batch_size": 64, "lr": 3e-3, "muon_lr": 0.01, "warm_up": 0.6, "evals": 10, "eval_batch": 500}
 PRETRAINED = {"epochs": 1, "batch_size": 16, "lr": 1e-3, "muon_lr": 0, "warm_up": 0, "evals": 4, "eval_batch": 64}
 MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch"}  # on --resume
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, description: str | None):
-        super().__init__(description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+        super().__init__(
+            description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+        )
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see --help)")
@@ -79,10 +81,10 @@ def add_training_flags(parser: Parser) -> None:
     add("--batch-size", type=POSITIVE, help="rows a step, over all processes (tiny: 64; pretrained: 16)")
     add("--micro-batch", type=POSITIVE, help="rows a pass; lower it to save memory")
     add("--lr", type=AMOUNT, help="AdamW's learning rate (tiny: 3e-3; pretrained: 1e-3)")
-    add("--muon-lr", type=AMOUNT, help="Muon's, on the blocks' matrices; 0 leaves them to AdamW (tiny: 0.02; else 0)")
+    add("--muon-lr", type=AMOUNT, help="Muon's, on the blocks' matrices; 0 leaves them to AdamW (tiny: 0.01; else 0)")
     add("--weight-decay", type=AMOUNT, default=0.0, help="AdamW's (0)")
     add("--clip", type=bounded(float, 1e-6), default=1.0, help="the gradient's largest norm (1)")
-    add("--warm-up", type=SHARE, help="the most of the steps that a CoT warm-up may take (tiny: 0.5; pretrained: 0)")
+    add("--warm-up", type=SHARE, help="the most of the steps that a CoT warm-up may take (tiny: 0.6; pretrained: 0)")
     add("--seed", type=bounded(int, 0, 2**31), default=0, help="(0)")
     add("--device", default="auto", help="cpu, cuda, mps (cuda if there is one, else cpu)")
     add("--precision", choices=["float32", "bfloat16"], help="(bfloat16 for a pretrained model on CUDA, else float32)")
@@ -120,7 +122,9 @@ def parse(parser: Parser, script: str, argv: list[str] | None = None, **own_defa
         raise InputError(f"--width {given.width} is not a multiple of --heads {given.heads}")
 
     task = load_task(given)
-    defaults = (TINY if (given.model or task.defaults["model"]) == "tiny" else PRETRAINED) | task.defaults | own_defaults
+    defaults = (
+        (TINY if (given.model or task.defaults["model"]) == "tiny" else PRETRAINED) | task.defaults | own_defaults
+    )
     defaults |= {"steps": None} if given.epochs else {}
     defaults |= {"warm_up": 0} if given.init_from else {}
     parser.set_defaults(**{flag: value for flag, value in defaults.items() if flag in given})

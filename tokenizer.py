@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import tiktoken
 import tiktoken.load
@@ -36,6 +37,8 @@ def of_model(name: str) -> Tokenizer:
     """A pretrained model's own: tiktoken for the GPT-2 vocabulary, and transformers for the others."""
     folder = pretrained.fetch(name, pretrained.TOKENIZER_FILES)
     vocab = json.loads((folder / "vocab.json").read_bytes()) if (folder / "vocab.json").exists() else {}
+    encode: Callable
+    decode: Callable
     if len(vocab) == 50257 and vocab.get("Ġthe") == 262:
         os.environ["TIKTOKEN_CACHE_DIR"] = ""  # the files are on disk already, and its copies can go stale
         ranks = tiktoken.load.data_gym_to_mergeable_bpe_ranks(str(folder / "merges.txt"), str(folder / "vocab.json"))
@@ -50,10 +53,7 @@ def of_model(name: str) -> Tokenizer:
         vocab, size, eos = auto.get_vocab(), len(auto), auto.eos_token_id
         prefix = [token for token in auto.encode("") if token == auto.bos_token_id][:1]
 
-        def encode(text: str) -> list[int]:
-            return auto.encode(text, add_special_tokens=False, verbose=False)
-
-        decode = auto.decode
+        encode, decode = partial(auto.encode, add_special_tokens=False, verbose=False), auto.decode
     if "####" not in vocab or eos is None:
         raise InputError(f"{name} has no tokenizer with an end-of-text token and a token for ####")
     sep, spelled_out = vocab["####"], [vocab["#"]] * 4

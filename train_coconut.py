@@ -4,9 +4,10 @@ A thought is the model's last hidden state, fed back as its next input without e
 a thought should hold: its only gradient comes from the text after it. So a curriculum swaps one more step for thoughts
 at each stage, and what is left of the chain tells the thoughts what they have to supply.
 
-    stage 0   question  <bot>          <eot>  step1 step2  ####  answer
-    stage 1   question  <bot> z z      <eot>        step2  ####  answer      loss = CE(steps left) + CE(answer)
-    last      question  <bot> z z z z  <eot>               ####  answer      loss = CE(answer)
+    stage 0   question  <bot>          <eot>  step1 step2 step3  ####  answer
+    stage 1   question  <bot> z z      <eot>        step2 step3  ####  answer     loss = CE(steps left) + CE(answer)
+    stage 2   question  <bot> z z z z  <eot>              step3  ####  answer
+    last      question  <bot> z z z z  <eot>                     ####  answer     loss = CE(answer)
 
     python train_coconut.py --data matmul --k 3
 """
@@ -50,16 +51,16 @@ def think(model: Transformer, question: Tokens, thoughts: int, pause: bool) -> S
 
 
 def stage_of(run: Run) -> int:
-    """How many steps are replaced. The earlier stages share their part of the run equally."""
+    """Stages 0 to --stages share their part of the run equally. The one after them is the last."""
     args = run.args
     if args.no_curriculum or run.progress >= 1 - args.final_share or run.step == args.steps - 1:
-        return args.stages
-    return int(args.stages * run.progress / (1 - args.final_share))
+        return args.stages + 1
+    return int((args.stages + 1) * run.progress / (1 - args.final_share))
 
 
 def replace_steps(batch: Batch, stage: int, args: Namespace) -> Batch:
-    """Take out the steps that thoughts now stand for. The last stage takes out whatever is left as well."""
-    if stage == args.stages:
+    """Take out the steps that thoughts now stand for. The last stage adds no thought, and takes out the rest."""
+    if stage > args.stages:
         return batch.without_chain()
     if args.step_tokens:
         return replace(batch, steps=[[chain[stage * args.step_tokens :]] for chain in batch.chain])
@@ -67,9 +68,9 @@ def replace_steps(batch: Batch, stage: int, args: Namespace) -> Batch:
 
 
 def loss(model: Transformer, batch: Batch, stage: int, args: Namespace) -> dict[str, Tensor]:
-    thoughts = think(model, batch.question, stage * args.thoughts_per_step, args.pause)
+    thoughts = think(model, batch.question, min(stage, args.stages) * args.thoughts_per_step, args.pause)
     state = model.read(EOT, batch.chain, batch.answer, after=thoughts)
-    if stage == args.stages:
+    if stage > args.stages:
         return {"answer": answer_loss(model, state, batch)}
     return {"chain": chain_loss(model, state, batch), "answer": answer_loss(model, state, batch)}
 
@@ -84,14 +85,14 @@ def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_coconut", argv)
     run = training.start("train_coconut", args, task, reason, thoughts=args.stages * args.thoughts_per_step)
     example = replace_steps(training.next_batch(run), 1, args)
-    show_example("A training example at stage 1", example, run.tokenizer, args.thoughts_per_step)
+    show_example("A training example at stage 1", example, run.tokenizer, [BOT, *[PAUSE] * args.thoughts_per_step, EOT])
 
     training.warm_up(run)
     for batch in training.batches(run):
         stage = stage_of(run)
         if stage != run.stage and not args.no_reset:
             training.reset_optimizers(run)  # their running averages describe a loss that is gone
-        run.stage, run.last_stage = stage, stage == args.stages
+        run.stage, run.last_stage = stage, stage > args.stages
         for part in replace_steps(batch, stage, args).parts(args.micro_batch):
             training.backward(run, loss(run.model, part, stage, args))
         training.update(run)

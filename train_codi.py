@@ -4,9 +4,9 @@ One model plays two parts. As the teacher it reads the chain; as the student it 
 hidden state back in as the next input. Where the answer starts, the teacher's hidden state sums up what the chain
 worked out, and the student is pulled towards that state. No curriculum is needed, and no thought is supervised.
 
-    teacher   question  chain                ####  answer
-    student   question  <bot> z z z z <eot>  ####  answer
-                                              ^ aligned
+    teacher   question  chain          ####  answer
+    student   question  <bot> z z z z  ####  answer
+                                        ^ aligned
 
     loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
 
@@ -21,7 +21,7 @@ import settings
 import training
 from batches import Batch
 from display import show_example
-from model import BOT, EOT, PAUSE, State, Tokens, Transformer
+from model import BOT, PAUSE, State, Tokens, Transformer
 from objective import alignment, answer_loss, chain_loss
 from process import command
 
@@ -30,7 +30,9 @@ def flags() -> settings.Parser:
     parser = settings.Parser(__doc__)
     add = parser.add_argument
     add("--weight", type=settings.AMOUNT, default=1.0, help="of the alignment term; 0 switches it off (1)")
-    add("--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the paper's, on every layer, or CODI's (l2)")
+    add(
+        "--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the paper's, on every layer, or CODI's (l2)"
+    )
     add("--thoughts", type=settings.COUNT, default=6, help="(6; tiny MATMUL: one for each number in the chain)")
     add("--pause", action="store_true", help="read a learned vector in place of each thought")
     return parser
@@ -54,7 +56,7 @@ def think(model: Transformer, question: State, args: Namespace) -> State:
 def loss(model: Transformer, batch: Batch, args: Namespace) -> dict[str, Tensor]:
     question = model.read(batch.question)  # read once: teacher and student both branch off it
     teacher = model.read(batch.chain, batch.answer, after=question)
-    student = model.read(EOT, batch.answer, after=think(model, question, args))
+    student = model.read(batch.answer, after=think(model, question, args))
     return {
         "chain": chain_loss(model, teacher, batch),
         "answer": answer_loss(model, teacher, batch),
@@ -65,7 +67,7 @@ def loss(model: Transformer, batch: Batch, args: Namespace) -> dict[str, Tensor]
 
 def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
     """At inference there is only the student."""
-    return model.read(EOT, model.sep, after=think(model, model.read(question), args))
+    return model.read(model.sep, after=think(model, model.read(question), args))
 
 
 @command()
@@ -75,7 +77,7 @@ def main(argv: list[str] | None = None) -> None:
     training.count_giveaways(run)
     example = training.next_batch(run).without_giveaway()
     show_example("A training example: the teacher", example, run.tokenizer, aligned=True)
-    show_example("The student", example.without_chain(), run.tokenizer, args.thoughts, aligned=True)
+    show_example("The student", example.without_chain(), run.tokenizer, [BOT, *[PAUSE] * args.thoughts], aligned=True)
 
     training.warm_up(run)
     for batch in training.batches(run):

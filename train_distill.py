@@ -30,7 +30,9 @@ def flags() -> settings.Parser:
     parser = settings.Parser(__doc__)
     add = parser.add_argument
     add("--weight", type=settings.AMOUNT, default=1.0, help="of the alignment term; 0 switches it off (1)")
-    add("--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the paper's, on every layer, or CODI's (l2)")
+    add(
+        "--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the paper's, on every layer, or CODI's (l2)"
+    )
     return parser
 
 

@@ -32,7 +32,12 @@ def flags() -> settings.Parser:
     add = parser.add_argument
     add("--remove-per-epoch", type=settings.AMOUNT, help="tokens (as many as empty 9 chains in 10 by the last stage)")
     add("--final-share", type=settings.SHARE, default=0.3, help="of the steps, with no chain left at all (0.3)")
-    add("--smoothing", type=settings.AMOUNT, default=4.0, help="remove o more with chance ~ exp(-this * o); 0: never (4)")
+    add(
+        "--smoothing",
+        type=settings.AMOUNT,
+        default=4.0,
+        help="remove o more with chance ~ exp(-this * o); 0: never (4)",
+    )
     add("--reset", choices=["stage", "epoch", "never"], default="stage", help="when the optimiser starts anew (stage)")
     add("--no-curriculum", action="store_true", help="go straight to the last stage")
     return parser

@@ -77,7 +77,9 @@ def select_rows(args: Namespace, task: Task, needs_chains: bool) -> None:
     say(f"{len(task.train):,} training, {len(task.valid):,} validation and {len(task.test):,} test rows.")
     if needs_chains:
         if bare := next((row for row in rows if not row.chains), None):
-            raise InputError(f"{bare.source} has no chain (steps, cot or chains); only train_cot.py --no-cot needs none")
+            raise InputError(
+                f"{bare.source} has no chain (steps, cot or chains); only train_cot.py --no-cot needs none"
+            )
         if empty := sum(not row.chains[0] for row in rows):
             say(f"{empty:,} of {len(rows):,} training chains are empty, and are kept.")
     if args.chains == "all" and all(len(row.chains) < 2 for row in rows):
@@ -91,10 +93,14 @@ def start(script: str, args: Namespace, task: Task, reason: Reason, extra: Extra
     select_rows(args, task, needs_chains)
     on_gpu, tiny = device.type == "cuda", args.model == "tiny"
     args.steps = args.steps or math.ceil(args.epochs * math.ceil(len(task.train) / args.batch_size))
-    args.precision = args.precision or ("bfloat16" if on_gpu and not tiny and torch.cuda.is_bf16_supported(False) else "float32")
+    args.precision = args.precision or (
+        "bfloat16" if on_gpu and not tiny and torch.cuda.is_bf16_supported(False) else "float32"
+    )
     tokenizer = build.make_tokenizer(args)
     model = build.make_model(args, tokenizer, extra, device)
-    args.micro_batch = args.micro_batch or (args.batch_size if tiny else 16 if not on_gpu else 64 if model.config.width < 1024 else 32)
+    args.micro_batch = args.micro_batch or (
+        args.batch_size if tiny else 16 if not on_gpu else 64 if model.config.width < 1024 else 32
+    )
     limits = measure(task.train, tokenizer, model.config.context - thoughts - 6, task.summaries)  # 6: markers and such
     for name, rows in ("training", task.train), ("validation", task.valid), ("test", task.test):
         check_lengths(name, rows, tokenizer, limits, cut=task.summaries)
@@ -252,7 +258,9 @@ def validate(run: Run) -> None:
     solver = replace(run, model=lora.merged(run.model))
     loss = held_out_loss(solver, run.task.valid)
     if not math.isfinite(loss):
-        raise InputError(f"the validation loss is NaN at step {run.step}. The last good checkpoint is kept in {run.folder}")
+        raise InputError(
+            f"the validation loss is NaN at step {run.step}. The last good checkpoint is kept in {run.folder}"
+        )
     score = validation_score(run, solver)
     log(run, {"step": run.step, "valid": {run.metric: score, "loss": loss}})
     say(f"step {run.step:>6,}   validation {run.metric} {score:6.2f}   loss {loss:.4f}")
@@ -276,7 +284,9 @@ def warm_up(run: Run) -> None:
                     break
             for part in batch.parts(run.args.micro_batch):
                 state = run.model.read(part.question, part.chain, part.answer)
-                backward(run, {"chain": chain_loss(run.model, state, part), "answer": answer_loss(run.model, state, part)})
+                backward(
+                    run, {"chain": chain_loss(run.model, state, part), "answer": answer_loss(run.model, state, part)}
+                )
             update(run)
         run.warm_up_end, run.last_stage = run.step, True
 

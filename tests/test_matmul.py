@@ -1,0 +1,112 @@
+import json
+import random
+from argparse import Namespace
+from functools import reduce
+
+import numpy as np
+import pytest
+from conftest import run_script
+
+import data_files
+import data_matmul
+from batches import Limits, encode, rows_of_step
+from metrics import parse
+from process import InputError
+
+
+def task_of(**flags):
+    return data_matmul.load(
+        Namespace(**{"k": 3, "n": 2, "max_entry": None, "train_size": None, "preset": None} | flags)
+    )
+
+
+def matrices(text):
+    return {name: np.array(json.loads(value), object) for name, value in (part.split("=") for part in text.split())}
+
+
+def test_figure_1_of_the_paper():
+    factors = [[[-9, 2], [8, -2]], [[2, 6], [-1, -8]], [[7, 0], [5, -4]], [[9, 2], [-9, -3]]]
+    row = data_matmul.example(np.array(factors))
+    assert len(row.chains) == 5
+    assert row.chains[0] == ["AB=[[-20,-70],[18,64]]", "ABC=[[-490,280],[446,-256]]"]
+    assert ["AB=[[-20,-70],[18,64]]", "CD=[[63,14],[81,22]]"] in row.chains
+    assert row.answer == "[[-6930,-1820],[6318,1660]]"
+
+
+@pytest.mark.parametrize(
+    "k, n, max_entry, catalan", [(2, 2, 1, 1), (3, 3, 2, 2), (4, 1, 9, 5), (5, 2, 100, 14), (7, 2, 1, 132)]
+)
+def test_every_bracketing_is_a_distinct_valid_chain(k, n, max_entry, catalan):
+    for row in task_of(k=k, n=n, max_entry=max_entry, train_size=4).train:
+        factors = matrices(row.question)
+        assert len(factors) == k and all(m.shape == (n, n) and abs(m).max() <= max_entry for m in factors.values())
+        assert json.loads(row.answer) == reduce(np.dot, factors.values()).tolist()
+        assert len({frozenset(chain) for chain in row.chains}) == len(row.chains) == catalan
+        for chain in row.chains:
+            known = dict(factors)
+            for name, value in matrices(" ".join(chain)).items():
+                left, right = next(
+                    (name[:i], name[i:]) for i in range(len(name)) if {name[:i], name[i:]} <= known.keys()
+                )
+                assert (known[left].dot(known[right]) == value).all()
+                known[name] = value
+            assert len(chain) == k - 2 and "".join(factors) not in known
+
+
+def test_large_k_neither_lists_its_chains_nor_overflows():
+    row = task_of(k=60, max_entry=9, train_size=10).train[3]
+    answer = json.loads(row.answer)
+    assert answer == reduce(np.dot, matrices(row.question).values()).tolist() and abs(answer[0][0]) > 2**64
+    assert len(random.Random(0).choice(row.chains)) == len(row.chains[-1]) == 58
+
+
+def test_splits_share_no_question_and_the_test_split_is_fixed():
+    task = task_of(k=2)  # 6,561 questions in all
+    questions = [row.question for rows in (task.train, task.valid, task.test) for row in rows]
+    assert len(questions) == len(set(questions)) == 3**8
+    assert task_of(k=2, train_size=5).test[7].question == task.test[7].question
+    assert len(np.unique(data_matmul.draw(3, 2, 1, None).reshape(-1, 12), axis=0)) == 402_000
+
+
+@pytest.mark.parametrize("flags", [{"n": 1}, {"train_size": 530_000}])
+def test_too_small_a_space_is_refused(flags):
+    with pytest.raises(InputError, match="has only .* questions"):
+        task_of(**flags)
+
+
+def test_the_papers_preset():
+    task = task_of(preset="paper", k=4)
+    entries = np.array([list(matrices(row.question).values()) for row in task.test], int)
+    assert (len(task.train), len(task.test), entries.min(), entries.max()) == (400_000, 1000, -9, 9)
+    assert [task.defaults[flag] for flag in ("lora_rank", "lora_alpha", "lora_dropout", "batch_size")] == [
+        128,
+        32,
+        0.1,
+        128,
+    ]
+
+
+@pytest.mark.parametrize("k, n, max_entry", [(3, 2, 1), (4, 2, 9), (3, 3, 1), (30, 2, 1)])
+def test_the_tiny_tokenizer_puts_brackets_back(k, n, max_entry):
+    words = data_matmul.tiny_tokenizer(k, n, max_entry)
+    for row in task_of(k=k, n=n, max_entry=max_entry, train_size=10).train:
+        for text in row.question, row.answer, " ".join(row.chains[-1]):
+            assert words.decode(words.encode(text)) == text
+    for count in n * n - 1, n * n + 1, 2 * n * n:  # the wrong count of numbers is not passed off as a matrix
+        assert isinstance(parse(words.decode(words.encode("1 " * count))), str)
+
+
+def test_an_epoch_sees_each_row_once_and_draws_chains_evenly():
+    rows = task_of(k=4, train_size=1001).train
+    seen = [row for step in range(16) for row in rows_of_step(rows, 64, 0, step)]
+    assert sorted(row.question for row in seen) == sorted(row.question for row in rows)
+    assert rows_of_step(rows, 64, 0, 16)[0].question != seen[0].question
+    batch = encode(seen, data_matmul.tiny_tokenizer(4, 2, 1), Limits(99, 99, 99, 99), random.Random(0))
+    _, counts = np.unique([(steps[0][0], steps[1][0]) for steps in batch.steps], axis=0, return_counts=True)
+    assert len(counts) == 5 and counts.min() > 160
+
+
+def test_written_rows_are_valid_data(tmp_path):
+    run_script("data_matmul.py", "--k", 4, "--train-size", 20, "--out", "rows")
+    (train, _, test), _ = data_files.read_splits(tmp_path / "rows")
+    assert len(test) == 1000 and train[5].chains == list(task_of(k=4, train_size=20).train[5].chains)
