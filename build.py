@@ -59,10 +59,23 @@ def make_model(args: Namespace, words: Tokenizer, extra: Extra | None, device: t
     if args.dropout is not None:
         model.config.embed_dropout = model.config.attention_dropout = model.config.residual_dropout = args.dropout
     model.sep, model.eos, model.autocast = words.sep, words.eos, args.precision == "bfloat16"
-    for weight in model.parameters():
-        if model.autocast and weight.ndim == 2 and not weight.requires_grad:  # what trains stays float32, or small
-            weight.data = weight.data.bfloat16()  # updates would be rounded away
+    if model.autocast and args.model != "tiny":
+        freeze_in_bfloat16(model)
     return model.to(device).train()
+
+
+def freeze_in_bfloat16(model: Transformer) -> None:
+    """Only frozen matrices: what trains stays in float32, where small updates are not rounded away.
+
+    GPT-2's logits lie near -100, where bfloat16 counts in halves and picks another token one time in ten. Taking the
+    mean row from the head brings them near 0, and leaves the softmax as it was.
+    """
+    centred = model.head - model.head.mean(0)
+    model.unembedding = nn.Linear(model.config.width, model.config.vocab, bias=False, device="meta")
+    model.unembedding.weight = nn.Parameter(centred, requires_grad=False)
+    for weight in model.parameters():
+        if weight.ndim == 2 and not weight.requires_grad:
+            weight.data = weight.data.bfloat16()
 
 
 def put_weights(model: Transformer, weights: dict[str, Tensor], source: object) -> None:

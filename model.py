@@ -94,12 +94,14 @@ class Layout:
             raise ValueError(f"a sequence is longer than the model's context of {config.context} tokens")
         self.shape = real.shape
         self.slots = None if real.all() else ops.to_device(np.flatnonzero(real), device)
+        # Padding costs attention its square. On a CPU, where a call is cheap, long first reads attend row by row.
+        self.apart = lengths.ravel().tolist() if device.type == "cpu" and not after and len(offsets) >= 64 else None
         self.positions = ops.to_device(asks[real], device)  # [N]
         self.cached = np.concatenate([past, np.where(real, asks, -1)], axis=1)  # [B, S]
 
         keys = ops.to_device(self.cached, device)[:, None, None, :]
-        queries = ops.to_device(np.tile(asks, config.heads // config.kv_heads), device)[:, None, :, None]
-        self.masks = {}  # [B, 1, groups * T, S], one for each size of window
+        queries = ops.to_device(asks.repeat(config.heads // config.kv_heads, axis=1), device)[:, None, :, None]
+        self.masks = {}  # [B, 1, T * groups, S], one for each size of window
         for window in set(config.windows):
             oldest = (queries - window + 1).clamp(min=0) if window else 0
             self.masks[window] = torch.where((keys <= queries) & (keys >= oldest), 0.0, -math.inf)
@@ -110,9 +112,8 @@ class Layout:
             x = x.new_zeros(math.prod(self.shape), *x.shape[1:]).index_copy_(0, self.slots, x)
         return x.unflatten(0, self.shape)
 
-    def pack(self, x: Tensor) -> Tensor:  # [B, T, ...] -> [N, features]
-        x = x.reshape(math.prod(self.shape), -1)
-        return x if self.slots is None else x.index_select(0, self.slots)
+    def pack(self, x: Tensor) -> Tensor:  # [B, T, ...] -> [N, ...]
+        return x.flatten(0, 1) if self.slots is None else x.flatten(0, 1).index_select(0, self.slots)
 
 
 def rope_frequencies(head_dim: int, rope: dict) -> Tensor:
@@ -164,7 +165,7 @@ class Block(nn.Module):
         return self.down(F.gelu(self.up(x), approximate="tanh" if self.config.activation == "gelu_new" else "none"))
 
     def attend(self, x: Tensor, layout: Layout, past: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
-        c, (B, T), S = self.config, layout.shape, layout.cached.shape[1]
+        c, T, S = self.config, layout.shape[1], layout.cached.shape[1]
         qkv = [linear(x).view(len(x), -1, c.head_dim) for linear in self.qkv]
         q, k, v = qkv[0].chunk(3, dim=1) if c.fused_qkv else qkv  # [N, heads, head_dim]
         if layout.rotation:
@@ -176,13 +177,23 @@ class Block(nn.Module):
             cache = past
         elif past:  # new tensors: the old cache can be branched again, and gradients flow through
             cache = [torch.cat(pair, dim=2) for pair in zip(past, cache, strict=True)]
-        k, v = cache[0][:, :, :S], cache[1][:, :, :S]
 
+        mask = layout.masks[self.window]
+        if layout.apart:
+            rows = zip(*(each[None].split(layout.apart, dim=1) for each in (q, k, v)), mask.split(1), strict=True)
+            y = torch.cat([self.mix(q, k.transpose(1, 2), v.transpose(1, 2), mask)[0] for q, k, v, mask in rows])
+        else:
+            y = layout.pack(self.mix(layout.pad(q), cache[0][:, :, :S], cache[1][:, :, :S], mask))
+        return self.out(y), cache
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+        """q [B, T, heads, head_dim] and k, v [B, kv_heads, S, head_dim] -> [B, T, heads * head_dim]."""
+        c, T = self.config, q.shape[1]
         # Heads that share their keys become more queries of one head, so keys and values are never repeated.
-        q = layout.pad(q).transpose(1, 2).reshape(B, c.kv_heads, -1, c.head_dim)
-        scale = c.head_dim**-0.5 if c.scaled_scores else 1.0
-        y = ops.attention(q, k, v, layout.masks[self.window], scale, c.attention_dropout * self.training)
-        return self.out(layout.pack(y.reshape(B, c.heads, T, c.head_dim).transpose(1, 2))), cache
+        q = q.unflatten(2, (c.kv_heads, -1)).transpose(1, 2).flatten(2, 3)  # [B, kv_heads, T * groups, head_dim]
+        scale, p = c.head_dim**-0.5 if c.scaled_scores else 1.0, c.attention_dropout * self.training
+        y = ops.attention(q, k, v, mask[:, :, : q.shape[2], : k.shape[2]], scale, p)
+        return y.unflatten(2, (T, -1)).transpose(1, 2).flatten(2)
 
 
 class Transformer(nn.Module):

@@ -46,9 +46,11 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, p: float) -> Tensor:
-    """softmax(scale * q k^T + mask) v. On a CPU, PyTorch's fused kernel has no dropout, and is slow for few queries."""
-    if not q.is_cpu or (p == 0 and q.shape[2] >= 64):
-        return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
+    """softmax(scale * q k^T + mask) v. On a CPU the fused kernel has no dropout, and is the slower way for few queries
+    or in bfloat16. GPT-Neo's unscaled scores are too large for bfloat16, so they stay in the kernel's float32."""
+    slow = scale < 1 and (q.shape[2] < 64 or q.dtype == torch.bfloat16)
+    if not (q.is_cpu and (p or slow)):
+        return F.scaled_dot_product_attention(q, k, v, mask.to(q.dtype), p, scale=scale)
     return dropout(((q * scale) @ k.mT).add_(mask).softmax(-1), p) @ v
 
 

@@ -23,7 +23,7 @@ DATASETS: dict[str, Callable[[Namespace], Task]] = {
     "samsum": data_samsum.load,
 }
 TINY = {"steps": 1500, "batch_size": 64, "lr": 3e-3, "muon_lr": 0.01, "warm_up": 0.6, "evals": 10, "eval_batch": 500}
-PRETRAINED = {"epochs": 1, "batch_size": 16, "lr": 1e-3, "muon_lr": 0, "warm_up": 0, "evals": 4, "eval_batch": 64}
+PRETRAINED = {"epochs": 1, "batch_size": 16, "lr": 3e-4, "muon_lr": 0, "warm_up": 0, "evals": 4, "eval_batch": 64}
 MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch"}  # on --resume
 
 
@@ -80,7 +80,7 @@ def add_training_flags(parser: Parser) -> None:
     add("--epochs", type=AMOUNT, help="in place of --steps (pretrained: 1)")
     add("--batch-size", type=POSITIVE, help="rows a step, over all processes (tiny: 64; pretrained: 16)")
     add("--micro-batch", type=POSITIVE, help="rows a pass; lower it to save memory")
-    add("--lr", type=AMOUNT, help="AdamW's learning rate (tiny: 3e-3; pretrained: 1e-3)")
+    add("--lr", type=AMOUNT, help="AdamW's learning rate (tiny: 3e-3; pretrained: 3e-4)")
     add("--muon-lr", type=AMOUNT, help="Muon's, on the blocks' matrices; 0 leaves them to AdamW (tiny: 0.01; else 0)")
     add("--weight-decay", type=AMOUNT, default=0.0, help="AdamW's (0)")
     add("--clip", type=bounded(float, 1e-6), default=1.0, help="the gradient's largest norm (1)")

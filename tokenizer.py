@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import tiktoken
 import tiktoken.load
@@ -37,8 +38,8 @@ def of_model(name: str) -> Tokenizer:
     """A pretrained model's own: tiktoken for the GPT-2 vocabulary, and transformers for the others."""
     folder = pretrained.fetch(name, pretrained.TOKENIZER_FILES)
     vocab = json.loads((folder / "vocab.json").read_bytes()) if (folder / "vocab.json").exists() else {}
-    encode: Callable
-    decode: Callable
+    encode: Any
+    decode: Any
     if len(vocab) == 50257 and vocab.get("Ġthe") == 262:
         os.environ["TIKTOKEN_CACHE_DIR"] = ""  # the files are on disk already, and its copies can go stale
         ranks = tiktoken.load.data_gym_to_mergeable_bpe_ranks(str(folder / "merges.txt"), str(folder / "vocab.json"))

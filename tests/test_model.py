@@ -12,6 +12,7 @@ from conftest import ROOT, SMOL, random_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
+import build
 import lora
 import pretrained
 import tokenizer
@@ -96,11 +97,16 @@ def test_real_checkpoints(name):
     ours, words = pretrained.load(name), tokenizer.of_model(name)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     story = " ".join(f"On day {i} the keeper counted {i * i} ships." for i in range(30))
-    rows, ours.eos = [words.encode(story), words.encode("The capital of France is")], words.eos
+    rows, ours.eos = [words.encode(story), words.encode("Mia has 3 boxes of 12 eggs. She uses 5 for a cake and sells the rest at $2 each. She earns")], words.eos
     assert len(rows[0]) > 256 + 20  # past GPT-Neo's window
     state = ours.read(rows)
-    assert_close(ours.logits(state.layers[-1]), their_logits(theirs, rows), atol=1e-3, rtol=0)
     assert ours.generate(state, 16) == [their_greedy(theirs, row, 16, words.eos) for row in rows]
+    if name == "gpt2":
+        # On the story its logits reach -300, and in float32 transformers' own two attentions are 2e-3 apart.
+        assert_close(ours.logits(ours.read(rows[1:]).layers[-1]), their_logits(theirs, rows[1:]), atol=1e-3, rtol=0)
+        ours, theirs = ours.double(), theirs.double()
+    logits, tolerance = ours.logits(ours.read(rows).layers[-1]), 1e-8 if name == "gpt2" else 1e-3
+    assert_close(logits, their_logits(theirs, rows), atol=tolerance, rtol=0)
 
 
 @pytest.mark.hub
@@ -195,3 +201,14 @@ def test_only_public_names_of_transformers_are_used():
         )
     }
     assert imports == {"from transformers import AutoTokenizer", "from transformers import AutoModel, AutoTokenizer"}
+
+
+@pytest.mark.hub
+@torch.no_grad()
+def test_bfloat16_keeps_gpt2s_probabilities():
+    model, rows = pretrained.load("gpt2").requires_grad_(False), [tokenizer.of_model("gpt2").encode("Mia has 3 boxes of 12 eggs.")]
+    exact = model.logits(model.read(rows).layers[-1]).log_softmax(-1)
+    model.autocast = True
+    build.freeze_in_bfloat16(model)
+    rounded = model.logits(model.read(rows).layers[-1]).float().log_softmax(-1)
+    assert (exact.exp() * (exact - rounded)).sum(-1).mean() < 2e-3  # KL; 2e-2 if the head is not centred

@@ -25,7 +25,7 @@ from objective import answer_start
 ROWS = [
     Example("What is 2*3+4?", [["2*3=6", "6+4=10"]], "10"),
     Example("7?", [[]], "7"),
-    Example("A much longer question: 1+1+1+1?", [["1+1=2", "2+1=3", "so"]], "four, or 4"),
+    Example("A question so long that its rows attend one by one: what is 1+1+1+1?", [["1+1=2", "2+1=3", "so"]], "four, or 4"),
     Example("Half of 50?", [["50/2"]], "25"),
 ]
 SEP, EOS, LIMITS = 256, 257, Limits(200, 200, 50, 20)

@@ -46,7 +46,7 @@ def read(
     mask = torch.cat([past[1], mask], dim=1) if past else mask
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -x.shape[1] :]
     output = model.get_base_model().base_model(
-        inputs_embeds=x, attention_mask=mask, position_ids=positions, past_key_values=past and past[0], use_cache=cache
+        inputs_embeds=x, attention_mask=mask, position_ids=positions, cache=past and past[0], use_cache=cache
     )
     return output.last_hidden_state, (output.past_key_values, mask)
 
