@@ -79,7 +79,7 @@ class Limits:
 
 
 def encode(rows: Sequence[Example], tokenizer: Tokenizer, limits: Limits, draw: random.Random | None = None) -> Batch:
-    """Each row with its first chain, or a drawn one. Pieces are encoded apart, so no boundary has to be searched for."""
+    """Each row with its first chain, or a drawn one. Pieces are encoded apart, so no boundary is searched for."""
     chains = [(draw.choice(row.chains) if draw else row.chains[0]) if row.chains else [] for row in rows]
     questions, newline = [tokenizer.encode(row.question + "\n") for row in rows], tokenizer.encode("\n")
     return Batch(
@@ -115,7 +115,7 @@ def measure(rows: Sequence[Example], tokenizer: Tokenizer, room: int, summaries:
         max(len(tokenizer.encode(text)) for text in heapq.nlargest(200, texts, key=len)) * 5 // 4 + 4
         for texts in (map(longest_chain, at_hand(rows)), (row.answer for row in at_hand(rows)))
     )
-    return Limits(room, max(room - chain - answer, room // 4) if summaries else room, chain, answer)
+    return Limits(room, min(max(room - chain - answer, room // 4), 1024) if summaries else room, chain, answer)
 
 
 def check_lengths(name: str, rows: Sequence[Example], tokenizer: Tokenizer, limits: Limits, cut: bool) -> None:

@@ -13,6 +13,8 @@ from process import say
 from tokenizer import Tokenizer
 
 WIDTH = 100  # columns
+COSTS = {"output_tokens": "output tokens", "passes": "sequential passes", "latency_ms": "ms a row alone",
+         "rows_per_second": "rows/s", "train_seconds": "s of training", "samples_per_second": "samples/s"}  # fmt: skip
 
 
 def show_example(
@@ -44,24 +46,15 @@ def show_example(
 def show_results(records: list[dict], results: dict) -> None:
     for record in records[:3]:
         say("")
-        for name, text in (
-            ("question", record["question"]),
-            ("model", record.get("output", record["prediction"])),
-            ("answer", record["answer"]),
-        ):
-            line = " ".join(text.split())
-            say(f"{name:>9}  {line if len(line) < 3 * WIDTH else line[:WIDTH] + ' ... ' + line[-WIDTH:]}")
+        for name in "question", "output" if "output" in record else "prediction", "answer":
+            line = " ".join(record[name].split())
+            say(f"{name:>10}  {line if len(line) < 3 * WIDTH else line[:WIDTH] + ' ... ' + line[-WIDTH:]}")
     say(f"\n{results['n']:,} test rows, {results['unparsed']:,} outputs unparsed")
     for name in ("accuracy", *ROUGES, "bertscore"):
         if name in results:
-            (low, high), baseline = results[f"{name}_interval"], results["baseline"]
-            say(
-                f"{name:>9}  {results[name]:.2f}  (95%: {low:.1f} to {high:.1f})   {baseline['name']}: {baseline[name]:.2f}"
-            )
-    costs = {"output_tokens": "output tokens", "passes": "sequential passes to the answer", "latency_ms": "ms a row alone",
-             "rows_per_second": "rows/s in batches", "train_seconds": "s of training",
-             "samples_per_second": "samples/s"}  # fmt: skip
-    say(", ".join(f"{results[name]:,.1f} {unit}" for name, unit in costs.items() if name in results))
+            (low, high), base = results[f"{name}_interval"], results["baseline"]
+            say(f"{name:>10}  {results[name]:.2f}  (95%: {low:.1f} to {high:.1f})   {base['name']}: {base[name]:.2f}")
+    say(", ".join(f"{results[name]:,.1f} {unit}" for name, unit in COSTS.items() if name in results))
 
 
 def plot_curves(folder: Path, metric: str, warm_up_end: int) -> None:

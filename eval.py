@@ -139,6 +139,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--bertscore", action="store_true", help="add BERTScore; downloads roberta-large, 1.4 GB")
     parser.add_argument("--eval-limit", type=settings.POSITIVE, metavar="N", help="score only the first N rows")
     parser.add_argument("--eval-batch", type=settings.POSITIVE, help="rows decoded together (the run's)")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], help="(the run's)")
     parser.add_argument("--device", default="auto", help="cpu, cuda, mps (cuda if there is one, else cpu)")
     args = parser.parse_args(argv)
     if bool(args.run) == bool(args.predictions) or (args.predictions and not args.data):
@@ -153,11 +154,13 @@ def main(argv: list[str] | None = None) -> None:
         records = outside_predictions(args.predictions, rows[: args.eval_limit])
     else:
         config = runs.read_config(args.run)
-        solver = load_run(args.run, device, eval_batch=args.eval_batch or config["settings"]["eval_batch"])
+        changes = {flag: value for flag in ("eval_batch", "precision") if (value := getattr(args, flag))}
+        solver = load_run(args.run, device, **changes)
         rows, guess = test_rows(args.data or str(args.run / "test.jsonl"), solver.args)
         rows, guess = rows[: args.eval_limit], guess if args.data else config["guess"]
         check_lengths("test", rows, solver.tokenizer, solver.limits, cut=guess is None)
         records, costs = evaluate(solver, rows, summaries=guess is None)
+        costs |= runs.training_record(args.run)
     report(records, costs, guess, args.out, device if args.bertscore else None)
 
 

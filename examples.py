@@ -24,16 +24,24 @@ class Task:
     defaults: dict = field(default_factory=dict)  # the flags' values that suit this data
 
     def __post_init__(self) -> None:
-        """No validation or test question is ever trained on, whatever its case and spacing."""
-        if isinstance(self.train, list) and self.train:  # rows made on demand are distinct by construction
-            held_out = {key(row.question) for row in (*self.valid, *self.test)}
-            kept = [row for row in self.train if key(row.question) not in held_out]
-            say(f"Removed {len(self.train) - len(kept):,} training rows whose question is in validation or test.")
-            self.train = kept
+        """No held-out question is trained on, and no test question chooses weights, whatever its case and spacing."""
+        if isinstance(self.train, list):  # rows made on demand are distinct by construction
+            valid = without(self.valid, self.test)
+            if len(valid) < len(self.valid):
+                say(f"Removed {len(self.valid) - len(valid):,} validation rows whose question is in test.")
+            self.valid = valid or hold_out(without(self.train, self.test), min(len(self.train) // 10, 500))[1]
+            train = without(self.train, [*self.valid, *self.test])
+            say(f"Removed {len(self.train) - len(train):,} training rows whose question is in validation or test.")
+            self.train = train
 
 
 def key(question: str) -> str:
     return " ".join(question.casefold().split())
+
+
+def without(rows: Sequence[Example], others: Sequence[Example]) -> list[Example]:
+    taken = {key(row.question) for row in others}
+    return [row for row in rows if key(row.question) not in taken]
 
 
 def hold_out(rows: Sequence[Example], count: int) -> tuple[list[Example], list[Example]]:

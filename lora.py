@@ -25,8 +25,8 @@ class LoRA(nn.Module):
     @torch.no_grad()
     def merged(self) -> Linear:
         linear = Linear(self.base.in_features, self.base.out_features, device="meta")
-        weight = torch.addmm(self.base.weight.to(self.a.dtype), self.b, self.a, alpha=self.scale)
-        linear.weight, linear.bias = nn.Parameter(weight.to(self.base.weight.dtype), False), self.base.bias
+        weight = torch.addmm(self.base.weight, self.b, self.a, alpha=self.scale)
+        linear.weight, linear.bias = nn.Parameter(weight, False), self.base.bias
         return linear
 
 
@@ -42,7 +42,8 @@ def attach(model: Transformer, rank: int, alpha: float, dropout: float) -> None:
 def merged(model: Transformer) -> Transformer:
     """A model for inference, with each LoRA folded into a copy of its matrix. `model` itself can go on training."""
     shared: dict = {id(parameter): parameter for parameter in model.parameters()}
-    shared |= {id(module): module.merged() for module in model.modules() if isinstance(module, LoRA)}
+    if model.head.dtype != torch.bfloat16:  # whose 8 bits would round a small correction away, so there it stays apart
+        shared |= {id(module): module.merged() for module in model.modules() if isinstance(module, LoRA)}
     return copy.deepcopy(model, shared).eval()  # deepcopy takes whatever `shared` lists in place of a copy
 
 

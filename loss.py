@@ -1,7 +1,7 @@
 """The output projection and cross-entropy, fused: sum_i weight_i * CE(hidden_i @ head.T, target_i).
 
-Logits are the largest tensor in training, tokens x vocabulary, and the plain version keeps three of that size. But their
-gradient is known at once: weight * (softmax - one_hot). So the forward pass takes a chunk of tokens at a time, turns
+Logits are the largest tensor in training, tokens x vocabulary, and the plain version keeps three of that size. But
+their gradient is known at once: weight * (softmax - one_hot). So the forward pass takes a chunk of tokens, turns
 its logits into that gradient in place, carries it back to `hidden` and `head`, and lets it go.
 """
 

@@ -29,7 +29,7 @@ def parse(text: str) -> Fraction | list | str:
 
 
 def exact_match(predictions: list[str], answers: list[str]) -> dict:
-    """`unparsed` counts the empty predictions, and those that are no number or matrix where one is due. All are wrong."""
+    """`unparsed` counts the empty predictions, and those that are no number or matrix where one is due."""
     pairs = [(parse(p), parse(a)) for p, a in zip(predictions, answers, strict=True)]
     n, share, z = len(pairs), sum(p == a for p, a in pairs) / len(pairs), 1.96
     margin = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))  # Wilson's interval holds near 0 and 100 too

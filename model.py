@@ -83,7 +83,7 @@ class State:
 class Layout:
     """Where the tokens of one read lie: their positions, their padding, and what each may attend to."""
 
-    def __init__(self, tokens: Tokens, after: State | None, config: Config, device: torch.device):
+    def __init__(self, tokens: Tokens, after: State | None, config: Config, device: torch.device, dtype: torch.dtype):
         lengths = np.array([len(row) for row in tokens])[:, None]
         past = after.positions if after else np.empty((len(tokens), 0), np.int64)
         offsets = np.arange(lengths.max())
@@ -104,7 +104,7 @@ class Layout:
         self.masks = {}  # [B, 1, T * groups, S], one for each size of window
         for window in set(config.windows):
             oldest = (queries - window + 1).clamp(min=0) if window else 0
-            self.masks[window] = torch.where((keys <= queries) & (keys >= oldest), 0.0, -math.inf)
+            self.masks[window] = torch.where((keys <= queries) & (keys >= oldest), 0.0, -math.inf).to(dtype)
         self.rotation: tuple[Tensor, Tensor] | None = None  # cosines and sines, [N, 1, head_dim]
 
     def pad(self, x: Tensor) -> Tensor:  # [N, ...] -> [B, T, ...]
@@ -241,8 +241,8 @@ class Transformer(nn.Module):
             tokens = [list(chain.from_iterable(row)) for row in rows]
             x = self.embed(tokens)
 
-        layout = Layout(tokens, after, self.config, x.device)
         x = x.to(self.markers.weight.dtype)  # the residual stream keeps full precision
+        layout = Layout(tokens, after, self.config, x.device, torch.bfloat16 if self.autocast else x.dtype)
         if self.position is not None:
             x = x + self.position(layout.positions)
         if self.frequencies is not None:

@@ -1,4 +1,4 @@
-"""Three operations that mean what PyTorch's do and take less time on a CPU. Skip this file on a first reading."""
+"""Operations that mean what PyTorch's do and take less time on a CPU. Skip this file on a first reading."""
 
 from typing import Any
 
@@ -50,10 +50,12 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, p: fl
     or in bfloat16. GPT-Neo's unscaled scores are too large for bfloat16, so they stay in the kernel's float32."""
     slow = scale < 1 and (q.shape[2] < 64 or q.dtype == torch.bfloat16)
     if not (q.is_cpu and (p or slow)):
-        return F.scaled_dot_product_attention(q, k, v, mask.to(q.dtype), p, scale=scale)
+        return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
     return dropout(((q * scale) @ k.mT).add_(mask).softmax(-1), p) @ v
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Indices are worked out on the host and sent on their way, so that the host never waits for a GPU."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
+    if device.type == "cuda":
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(array).to(device)

@@ -1,6 +1,8 @@
 """This process as its user meets it: its place among the others under torchrun, what it prints, and how it fails."""
 
+import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,21 +23,22 @@ class InputError(ValueError):
 @contextmanager
 def command() -> Iterator[None]:
     """Wraps the `main` of every script."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         yield
     except (InputError, OSError) as error:
         sys.exit("error: " + " ".join(str(error).split()))
     except RuntimeError as error:
-        if "out of memory" not in str(error) and "allocate memory" not in str(error):
+        if not re.search("out of memory|allocate memory|not enough memory", str(error)):
             raise
         sys.exit(
             "error: out of memory. Lower --micro-batch (training) or --eval-batch (scoring); results stay the same"
         )
     except KeyboardInterrupt:
         sys.exit(130)
-    finally:
-        if WORLD > 1 and dist.is_initialized():
-            dist.destroy_process_group()
+    if dist.is_available() and dist.is_initialized():  # not after an error, when it would wait for the others
+        dist.destroy_process_group()
 
 
 def join(name: str) -> torch.device:
@@ -49,6 +52,7 @@ def join(name: str) -> torch.device:
         raise InputError(f"--device {name} is not available: {str(error).splitlines()[0][:120]}") from None
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change with every pass
     if WORLD > 1 and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return device

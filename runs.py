@@ -84,3 +84,11 @@ def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:
     if not checkpoint["best"]:
         raise InputError(f"{folder} stopped at step {checkpoint['step']}, with no validated last stage; --resume it")
     return checkpoint["best"]["weights"]
+
+
+def training_record(folder: Path) -> dict:
+    """What results.json says of the training."""
+    c = read_checkpoint(folder)
+    return {"train_seconds": c["seconds"], "samples_per_second": c["samples"] / c["seconds"], "steps": c["step"],
+            "warm_up_steps": c["warm_up_end"] or 0, "chosen_step": c["best"]["step"],
+            "valid": c["best"]["score"]}  # fmt: skip

@@ -24,7 +24,7 @@ from display import show_example
 from model import BOT, EOT, PAUSE, State, Tokens, Transformer
 from objective import answer_loss, chain_loss
 from process import command
-from training import Run
+from run_state import Run, start
 
 
 def flags() -> settings.Parser:
@@ -83,7 +83,7 @@ def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
 @command()
 def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_coconut", argv)
-    run = training.start("train_coconut", args, task, reason, thoughts=args.stages * args.thoughts_per_step)
+    run = start("train_coconut", args, task, reason, thoughts=args.stages * args.thoughts_per_step)
     example = replace_steps(training.next_batch(run), 1, args)
     show_example("A training example at stage 1", example, run.tokenizer, [BOT, *[PAUSE] * args.thoughts_per_step, EOT])
 

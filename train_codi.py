@@ -24,6 +24,7 @@ from display import show_example
 from model import BOT, PAUSE, State, Tokens, Transformer
 from objective import alignment, answer_loss, chain_loss
 from process import command
+from run_state import start
 
 
 def flags() -> settings.Parser:
@@ -73,7 +74,7 @@ def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
 @command()
 def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_codi", argv)
-    run = training.start("train_codi", args, task, reason, extra, args.thoughts)
+    run = start("train_codi", args, task, reason, extra, args.thoughts)
     training.count_giveaways(run)
     example = training.next_batch(run).without_giveaway()
     show_example("A training example: the teacher", example, run.tokenizer, aligned=True)

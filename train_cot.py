@@ -22,6 +22,7 @@ from display import show_example
 from model import State, Tokens, Transformer
 from objective import answer_loss, chain_loss
 from process import command
+from run_state import start
 
 
 def flags() -> settings.Parser:
@@ -45,7 +46,7 @@ def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
 @command()
 def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_cot", argv, warm_up=0)
-    run = training.start("train_cot", args, task, reason, needs_chains=not args.no_cot)
+    run = start("train_cot", args, task, reason, needs_chains=not args.no_cot)
     example = training.next_batch(run)
     show_example("A training example", example.without_chain() if args.no_cot else example, run.tokenizer)
 

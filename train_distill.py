@@ -24,6 +24,7 @@ from display import show_example
 from model import State, Tokens, Transformer
 from objective import alignment, answer_loss, chain_loss
 from process import command
+from run_state import start
 
 
 def flags() -> settings.Parser:
@@ -56,7 +57,7 @@ def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
 @command()
 def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_distill", argv)
-    run = training.start("train_distill", args, task, reason)
+    run = start("train_distill", args, task, reason)
     training.count_giveaways(run)
     example = training.next_batch(run).without_giveaway()
     show_example("A training example: the teacher", example, run.tokenizer, aligned=True)

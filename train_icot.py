@@ -24,7 +24,7 @@ from display import show_example
 from model import State, Tokens, Transformer
 from objective import answer_loss, chain_loss
 from process import command
-from training import Run
+from run_state import Run, start
 
 
 def flags() -> settings.Parser:
@@ -76,7 +76,7 @@ def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
 @command()
 def main(argv: list[str] | None = None) -> None:
     args, task = settings.parse(flags(), "train_icot", argv)
-    run = training.start("train_icot", args, task, reason)
+    run = start("train_icot", args, task, reason)
     example = encode(task.train[:500], run.tokenizer, run.limits)
     length = int(np.percentile([len(chain) for chain in example.chain], 90))
     show_example("A training example at stage 2", remove(example, 2, 0, np.random.default_rng()), run.tokenizer)

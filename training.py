@@ -1,17 +1,13 @@
-"""The pieces that each script's loop is made of: start, batches, backward, update, validate, finish."""
+"""The pieces that each script's loop is made of: warm_up, batches, backward, update, finish."""
 
-import hashlib
 import json
 import math
 import random
 import signal
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
-from importlib.metadata import version
-from pathlib import Path
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -19,144 +15,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 import build
-import data_files
 import lora
 import metrics
 import runs
-from batches import Batch, check_lengths, encode, gives_away, measure, rows_of_step
-from build import Extra, Reason, Solver
+from batches import Batch, encode, gives_away, rows_of_step
+from build import Solver
 from display import plot_curves
 from eval import evaluate, held_out_loss, predict, report
-from examples import Task, at_hand, hold_out
+from examples import at_hand
 from objective import answer_loss, chain_loss
-from optimizer import make_optimizers, schedule
-from process import RANK, WORLD, InputError, gather, join, say
+from optimizer import schedule
+from process import RANK, WORLD, InputError, gather, say
+from run_state import Run, save
 
 SAVE_EVERY = 300  # seconds, besides after each validation
-SAVED = ("step", "stage", "last_stage", "warm_up_end", "best", "seconds", "samples")
-
-
-@dataclass
-class Run(Solver):
-    task: Task
-    folder: Path
-    optimizers: list[torch.optim.Optimizer]
-    gradient: Tensor  # every trainable weight's .grad is a view of this, so one call clips, shares or clears them all
-    step: int = 0  # steps finished. With the seed it decides all that is random, so it is the random state too
-    stage: int = 0  # of a curriculum
-    last_stage: bool = True  # only then may validation choose the weights: before it, a chain is still shown
-    warm_up_end: int | None = None
-    best: dict = field(default_factory=dict)  # the step, score and weights that validation chose
-    seconds: float = 0.0  # spent training, without validation
-    samples: int = 0
-    terms: dict[str, Tensor] = field(default_factory=dict)  # this step's loss so far
-    unread: list[tuple[dict, dict[str, Tensor]]] = field(default_factory=list)  # log lines still on the device
-    interrupted: bool = False
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.task.train) / self.args.batch_size)
-
-    @property
-    def progress(self) -> float:
-        """From 0 to just under 1, over the steps that the warm-up left."""
-        return (self.step - (self.warm_up_end or 0)) / (self.args.steps - (self.warm_up_end or 0))
-
-    @property
-    def metric(self) -> str:
-        return "rouge1" if self.task.summaries else "accuracy"
-
-
-def select_rows(args: Namespace, task: Task, needs_chains: bool) -> None:
-    """Cut the splits to the sizes asked for, and check that the training rows have what the paradigm needs."""
-    if args.train_size and args.train_size < len(task.train):
-        task.train = hold_out(task.train, args.train_size)[1]
-    task.valid, task.test = task.valid[: args.eval_limit][: args.valid_limit], task.test[: args.eval_limit]
-    if not (rows := at_hand(task.train)):
-        raise InputError(f"{args.data} has no training row left")
-    say(f"{len(task.train):,} training, {len(task.valid):,} validation and {len(task.test):,} test rows.")
-    if needs_chains:
-        if bare := next((row for row in rows if not row.chains), None):
-            raise InputError(
-                f"{bare.source} has no chain (steps, cot or chains); only train_cot.py --no-cot needs none"
-            )
-        if empty := sum(not row.chains[0] for row in rows):
-            say(f"{empty:,} of {len(rows):,} training chains are empty, and are kept.")
-    if args.chains == "all" and all(len(row.chains) < 2 for row in rows):
-        say("--chains all has no effect: no question has more than one chain.")
-
-
-def start(script: str, args: Namespace, task: Task, reason: Reason, extra: Extra | None = None, thoughts: int = 0,
-          needs_chains: bool = True) -> Run:  # fmt: skip
-    """Check everything, build the model, and open the run folder: a new one, or the one to resume."""
-    device = join(args.device)
-    select_rows(args, task, needs_chains)
-    on_gpu, tiny = device.type == "cuda", args.model == "tiny"
-    args.steps = args.steps or math.ceil(args.epochs * math.ceil(len(task.train) / args.batch_size))
-    args.precision = args.precision or (
-        "bfloat16" if on_gpu and not tiny and torch.cuda.is_bf16_supported(False) else "float32"
-    )
-    tokenizer = build.make_tokenizer(args)
-    model = build.make_model(args, tokenizer, extra, device)
-    args.micro_batch = args.micro_batch or (
-        args.batch_size if tiny else 16 if not on_gpu else 64 if model.config.width < 1024 else 32
-    )
-    limits = measure(task.train, tokenizer, model.config.context - thoughts - 6, task.summaries)  # 6: markers and such
-    for name, rows in ("training", task.train), ("validation", task.valid), ("test", task.test):
-        check_lengths(name, rows, tokenizer, limits, cut=task.summaries)
-    if args.init_from and not args.resume:
-        build.init_from(model, args)
-
-    weights = list(lora.trainable(model).values())
-    gradient = torch.zeros(sum(weight.numel() for weight in weights), device=device)
-    for weight, view in zip(weights, gradient.split([weight.numel() for weight in weights]), strict=True):
-        weight.grad = view.view_as(weight)
-    name = f"{script.removeprefix('train_')}-{Path(args.data).stem}"
-    folder = gather(Path(args.out or (runs.new_folder(name) if RANK == 0 else "")))[0]
-    run = Run(model, tokenizer, limits, args, reason, task, folder, make_optimizers(model, args), gradient)
-    if args.resume:
-        restore(run)
-    elif RANK == 0:
-        data_files.write(folder / "test.jsonl", [replace(row, chains=[]) for row in task.test], task.summaries)
-        save(run)
-        runs.write_json(folder / "config.json", {
-            "format": runs.FORMAT, "script": script, "settings": vars(args), "limits": asdict(limits),
-            "guess": None if task.summaries else metrics.most_common_answer(task.train), "data_sha256": digest(task),
-            "versions": {"python": sys.version.split()[0]} | {p: version(p) for p in ("torch", "numpy", "transformers")},
-        })  # fmt: skip
-    say(f"Training {gradient.numel():,} weights of {args.model} for {args.steps:,} steps on {device}, in {folder}.")
-    return run
-
-
-def digest(task: Task) -> str:
-    sha = hashlib.sha256()
-    for row in (*at_hand(task.train), *task.valid):
-        sha.update(repr((row.question, row.chains[:1], row.answer)).encode())
-    return sha.hexdigest()
-
-
-def save(run: Run) -> None:
-    if RANK == 0:
-        checkpoint = {name: getattr(run, name) for name in SAVED}
-        checkpoint["weights"] = {name: weight.detach() for name, weight in lora.trainable(run.model).items()}
-        checkpoint["optimizers"] = [optimizer.state_dict() for optimizer in run.optimizers]
-        with runs.atomic(run.folder / "checkpoint.pt") as file:
-            torch.save(checkpoint, file)
-
-
-def restore(run: Run) -> None:
-    if runs.read_config(run.folder)["data_sha256"] != digest(run.task):
-        raise InputError(f"{run.args.data} has changed since {run.folder} began, so the run cannot continue on it")
-    checkpoint = runs.read_checkpoint(run.folder)
-    build.put_weights(run.model, checkpoint["weights"], run.folder)
-    for optimizer, state in zip(run.optimizers, checkpoint["optimizers"], strict=True):
-        optimizer.load_state_dict(state)
-    for name in SAVED:
-        setattr(run, name, checkpoint[name])
-    if RANK == 0:  # the steps after the checkpoint will be taken, and logged, again
-        lines = runs.read_lines(run.folder / "log.jsonl")
-        runs.write_lines(run.folder / "log.jsonl", [line for line in lines if line["step"] <= run.step])
-    say(f"Resuming after step {run.step:,}.")
 
 
 def log(run: Run, line: dict) -> None:
@@ -190,7 +62,8 @@ def batches(run: Run, name: str = "training") -> Iterator[Batch]:
             yield batch
             due = run.step * run.args.evals % run.args.steps < run.args.evals
             stop = False
-            if due or run.gradient.is_cpu or run.step % 20 == 0:  # reading a loss makes the host wait for a GPU
+            # Reading a loss makes the host wait for a GPU, so there it is done only now and then.
+            if due or run.gradient.is_cpu or run.step % 10 == 0 or (run.interrupted and WORLD == 1):
                 bar.set_postfix({term: f"{value:.3f}" for term, value in read_losses(run).items()}, refresh=False)
                 stop = any(gather(run.interrupted))
             bar.update()
@@ -302,9 +175,7 @@ def finish(run: Run) -> None:
     """Score the weights that validation chose on the test split, once."""
     build.put_weights(run.model, run.best["weights"], run.folder)
     records, costs = evaluate(run, run.task.test, run.task.summaries)
-    costs |= {"train_seconds": run.seconds, "samples_per_second": run.samples / run.seconds, "steps": run.args.steps,
-              "warm_up_steps": run.warm_up_end or 0, "chosen_step": run.best["step"], "valid": run.best["score"]}  # fmt: skip
     if RANK == 0:
         plot_curves(run.folder, run.metric, run.warm_up_end or 0)
-        report(records, costs, runs.read_config(run.folder)["guess"], run.folder)
+        report(records, costs | runs.training_record(run.folder), runs.read_config(run.folder)["guess"], run.folder)
     say(f"The run is in {run.folder}; its weights are those of step {run.best['step']:,}.")

@@ -103,9 +103,10 @@ def task_of(data, preset=None):
 def test_no_held_out_question_is_trained_on(capsys):
     Path("d").mkdir()
     Path("d/train.txt").write_text("one||c #### 1\nTWO  b||c #### 2\nthree||c #### 3\n")
-    Path("d/Validation.csv").write_text("question,answer\ntwo b,2\n")
+    Path("d/Validation.csv").write_text("question,answer\ntwo b,2\nThree,3\n")
     Path("d/test.json").write_text('[{"question": "three", "answer": 3}]')
     assert [row.question for row in task_of("d").train] == ["one"]
+    assert [row.question for row in task_of("d").valid] == ["two b"]
     assert "Removed 2 training rows" in capsys.readouterr().out
     Path("d/val.txt").write_text("x #### 1")
     with pytest.raises(InputError, match="keep one"):
@@ -147,11 +148,22 @@ def test_a_run_does_not_resume_on_changed_data():
     assert "has changed" in error_of(train_cot.main, "--out", "run", "--resume")
 
 
-@pytest.mark.parametrize("step, answer, expected", [
-    ("<<2000+125=2125>>", "2,125", True), ("<<5-8=-3>>", "-3", True), ("<<5-8=-3>>", "3", False),
-    ("<<9*4=36.0>>", "36.", True), ("<<18*2=36>>", "18", False), ("She pays $18.", "18", True), ("<<4/10=0.4>>", "2/5", True),
-    ("<<9*2=118>>", "18", False), ("so it is Paris.", "Paris", True), ("not a piano", "no", False), ("AB=[[0]]", "[[0]]", False),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    "step, answer, expected",
+    [
+        ("<<2000+125=2125>>", "2,125", True),
+        ("<<5-8=-3>>", "-3", True),
+        ("<<5-8=-3>>", "3", False),
+        ("<<9*4=36.0>>", "36.", True),
+        ("<<18*2=36>>", "18", False),
+        ("She pays $18.", "18", True),
+        ("<<4/10=0.4>>", "2/5", True),
+        ("<<9*2=118>>", "18", False),
+        ("so it is Paris.", "Paris", True),
+        ("not a piano", "no", False),
+        ("AB=[[0]]", "[[0]]", False),
+    ],
+)
 def test_which_last_steps_give_the_answer_away(step, answer, expected):
     assert gives_away(["first", step], answer) == expected
 

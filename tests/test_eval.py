@@ -22,14 +22,37 @@ from examples import Example
 from tools import export
 
 
-@pytest.mark.parametrize("a, b", [("2,125", "2125"), ("36.", "36"), ("$18", "18.0"), ("-3", " -3"), ("2/5", ".4"), ("-$5", "-5"),
-                                  ("[[1, -2], [0, 3]]", "[[1,-2],[0,3]]"), ("New  York", "New York"), ("5:45", "5:45")])  # fmt: skip
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        ("2,125", "2125"),
+        ("36.", "36"),
+        ("$18", "18.0"),
+        ("-3", " -3"),
+        ("2/5", ".4"),
+        ("-$5", "-5"),
+        ("[[1, -2], [0, 3]]", "[[1,-2],[0,3]]"),
+        ("New  York", "New York"),
+        ("5:45", "5:45"),
+    ],
+)
 def test_equal_answers(a, b):
     assert metrics.exact_match([a], [b])["accuracy"] == 100
 
 
-@pytest.mark.parametrize("a, b", [("-3", "3"), ("1,2", "12"), ("0011", "11"), ("1/0", "1"), ("18 or 19", "18"), ("", "0"),
-                                  ("12345678901234567890", "12345678901234567891"), ("[[1,2]]", "[[1],[2]]")])  # fmt: skip
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        ("-3", "3"),
+        ("1,2", "12"),
+        ("0011", "11"),
+        ("1/0", "1"),
+        ("18 or 19", "18"),
+        ("", "0"),
+        ("12345678901234567890", "12345678901234567891"),
+        ("[[1,2]]", "[[1],[2]]"),
+    ],
+)
 def test_different_answers(a, b):
     assert metrics.exact_match([a], [b])["accuracy"] == 0
 
@@ -80,10 +103,18 @@ def test_bertscore_gives_the_published_values():
     """The pairs and values are from the tests of bert_score (Zhang et al., 2020)."""
     chef = "A 28-year-old chef who {}recently moved to San Francisco was found dead in the {}."
     cases = [
-        ("28-year-old chef found dead in San Francisco mall", "28-Year-Old Chef Found Dead at San Francisco Mall", 98.3356),
-        (chef.format("", "staircase of a local shopping center"), chef.format("had ", "stairwell of a local mall this week"), 97.8230),
+        (
+            "28-year-old chef found dead in San Francisco mall",
+            "28-Year-Old Chef Found Dead at San Francisco Mall",
+            98.3356,
+        ),
+        (
+            chef.format("", "staircase of a local shopping center"),
+            chef.format("had ", "stairwell of a local mall this week"),
+            97.8230,
+        ),
         ("", "Nothing was said.", 0),
-    ]  # fmt: skip
+    ]
     for prediction, answer, expected in cases:
         assert metrics.bertscore([prediction], [answer], torch.device("cpu"))["bertscore"] == pytest.approx(
             expected, abs=2e-4

@@ -97,7 +97,13 @@ def test_real_checkpoints(name):
     ours, words = pretrained.load(name), tokenizer.of_model(name)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     story = " ".join(f"On day {i} the keeper counted {i * i} ships." for i in range(30))
-    rows, ours.eos = [words.encode(story), words.encode("Mia has 3 boxes of 12 eggs. She uses 5 for a cake and sells the rest at $2 each. She earns")], words.eos
+    rows, ours.eos = (
+        [
+            words.encode(story),
+            words.encode("Mia has 3 boxes of 12 eggs. She uses 5 for a cake and sells the rest at $2 each. She earns"),
+        ],
+        words.eos,
+    )
     assert len(rows[0]) > 256 + 20  # past GPT-Neo's window
     state = ours.read(rows)
     assert ours.generate(state, 16) == [their_greedy(theirs, row, 16, words.eos) for row in rows]
@@ -206,7 +212,10 @@ def test_only_public_names_of_transformers_are_used():
 @pytest.mark.hub
 @torch.no_grad()
 def test_bfloat16_keeps_gpt2s_probabilities():
-    model, rows = pretrained.load("gpt2").requires_grad_(False), [tokenizer.of_model("gpt2").encode("Mia has 3 boxes of 12 eggs.")]
+    model, rows = (
+        pretrained.load("gpt2").requires_grad_(False),
+        [tokenizer.of_model("gpt2").encode("Mia has 3 boxes of 12 eggs.")],
+    )
     exact = model.logits(model.read(rows).layers[-1]).log_softmax(-1)
     model.autocast = True
     build.freeze_in_bfloat16(model)

@@ -1,4 +1,4 @@
-"""Each script's loss and gradients against a slow, obvious version: transformers, a row at a time, no cache, no padding."""
+"""Each loss and its gradients against a slow, obvious version: transformers, a row at a time, no cache or padding."""
 
 from argparse import Namespace
 
@@ -25,7 +25,9 @@ from objective import answer_start
 ROWS = [
     Example("What is 2*3+4?", [["2*3=6", "6+4=10"]], "10"),
     Example("7?", [[]], "7"),
-    Example("A question so long that its rows attend one by one: what is 1+1+1+1?", [["1+1=2", "2+1=3", "so"]], "four, or 4"),
+    Example(
+        "A question so long that its rows attend one by one: what is 1+1+1+1?", [["1+1=2", "2+1=3", "so"]], "four, or 4"
+    ),
     Example("Half of 50?", [["50/2"]], "25"),
 ]
 SEP, EOS, LIMITS = 256, 257, Limits(200, 200, 50, 20)
@@ -140,8 +142,17 @@ def test_loss_and_gradients_however_the_batch_is_split(pair, case):
         assert_close(list(gradients), wanted, atol=3e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("script, case", [(train_cot, "cot"), (train_cot, "no-cot"), (train_icot, "icot"), (train_distill, "distill"),
-                                          (train_coconut, "coconut"), (train_codi, "codi")])  # fmt: skip
+@pytest.mark.parametrize(
+    "script, case",
+    [
+        (train_cot, "cot"),
+        (train_cot, "no-cot"),
+        (train_icot, "icot"),
+        (train_distill, "distill"),
+        (train_coconut, "coconut"),
+        (train_codi, "codi"),
+    ],
+)
 def test_answers_do_not_depend_on_the_batch_or_its_padding(pair, script, case):
     model, _ = pair
     prepare(model)

@@ -13,7 +13,9 @@ import torch
 from conftest import QUICK, SMOL, error_of, launch, results_of, run_script, write_dialogues, write_sums
 from torch.testing import assert_close
 
+import build
 import eval as evaluation
+import lora
 import runs
 import train_coconut
 import train_codi
@@ -197,7 +199,12 @@ def test_the_curricula_pass_through_every_stage_and_reset_the_optimiser():
         4,
         -1,
     ]
-    assert list(dict.fromkeys(line["stage"] for line in steps_of(train("coconut", *flags, "--k", 4, out="b")))) == [0, 1, 2, 3]
+    assert list(dict.fromkeys(line["stage"] for line in steps_of(train("coconut", *flags, "--k", 4, out="b")))) == [
+        0,
+        1,
+        2,
+        3,
+    ]
     by_epoch = train("icot", *flags, "--train-size", 32, "--remove-per-epoch", 2, "--reset", "epoch", out="c")
     assert [line["stage"] for line in steps_of(by_epoch)][:8] == [0, 0, 1, 1, 2, 2, 3, 3]
     for folder, steps_since_reset in ("a", 6), ("b", 6), ("c", 4):
@@ -220,6 +227,8 @@ def test_bfloat16_keeps_what_trains_in_float32(small_gpt2):
     assert "markers.weight" in weights and "embedding.weight" not in weights
     assert steps_of(low)[-1]["loss"] == pytest.approx(steps_of(full)[-1]["loss"], rel=0.03)
     assert steps_of(low)[-1]["loss"] != steps_of(full)[-1]["loss"]
+    model = build.load_run(low, torch.device("cpu")).model  # and what is scored is what was trained, unrounded
+    assert torch.equal(lora.merged(model).read([[1, 2, 3]]).last, model.read([[1, 2, 3]]).last)
 
 
 def test_accumulation_does_not_change_the_result():

@@ -100,6 +100,7 @@ def test_it_keeps_n_rows_of_distinct_shuffled_chains_that_can_be_trained_on(serv
 @pytest.mark.parametrize("fault, reason", [
     (lambda r: solve(r, answer="-1"), "wrong answer"),
     (lambda r: solve(r, chains=[["a", "b"], ["B ", "a"]]), "fewer than 2 distinct chains"),
+    (lambda r: solve(r, chains=[["a"], ["..."]]), "fewer than 2 distinct chains"),
     (lambda r: solve(r, chains="ab"), "malformed"),
     (completion('{"chains": [["a', "length"), "cut off"),
     (completion("I think it is 5."), "malformed"),
@@ -135,7 +136,6 @@ def test_it_changes_the_name_of_the_token_limit_when_told_to(server):
     ((429, {"error": {"type": "insufficient_quota"}}), "quota", 3),
     ((429, {"error": {"code": "project_spend_limit_exceeded"}}), "quota", 3),
     ((404, {"error": {"message": "no such model"}}), "no such model", 3),
-    ((400, {"error": {"message": "no response_format"}}), "no response_format", 13),
     ((500, b"down"), "keeps failing", 10),
 ])  # fmt: skip
 def test_it_stops_keeps_what_it_has_and_continues(server, fault, message, requests):
@@ -145,6 +145,16 @@ def test_it_stops_keeps_what_it_has_and_continues(server, fault, message, reques
     server.usual = solve
     write_chains.main([*server.flags, "--rows", "5"])
     assert (len(written()), len(server.requests)) == (5, requests + 3)
+
+
+def test_refused_requests_stop_it_only_if_the_server_never_answered(server):
+    refusal = 400, {"error": {"message": "no response_format"}}
+    server.usual = refusal
+    assert "no response_format" in error_of(write_chains.main, *server.flags, "--workers", 1)
+    assert len(server.requests) == 11
+    server.script, server.usual = [solve] + [refusal] * 20, solve
+    write_chains.main([*server.flags, "--workers", "1"])
+    assert len(written()) == 12
 
 
 def test_the_request_limit_counts_retries(server):

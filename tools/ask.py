@@ -28,10 +28,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("question", help="or - to read it from standard input")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args(argv)
-    question = text_of(sys.stdin.read() if args.question == "-" else args.question, "question")
+    question = text_of(
+        sys.stdin.buffer.read().decode("utf-8-sig") if args.question == "-" else args.question, "question"
+    )
     if not question:
         raise InputError("the question is empty")
-    solver, summaries = load_run(args.run, join(args.device)), runs.read_config(args.run)["guess"] is None
+    solver, summaries = (
+        load_run(args.run, join(args.device), precision="float32"),
+        runs.read_config(args.run)["guess"] is None,
+    )
     rows = [Example(question, [], "", "the question")]
     check_lengths("given", rows, solver.tokenizer, solver.limits, cut=summaries)
     print(predict(replace(solver, model=lora.merged(solver.model)), rows, summaries)[0]["output"])

@@ -35,6 +35,7 @@ from batches import Batch, encode
 from eval import answer, predict
 from loss import fused_cross_entropy
 from process import command, join
+from run_state import Run, start
 
 PARADIGMS = ["no-cot", "cot", "icot", "distill", "coconut", "codi"]
 ICOT_STAGE = 8  # tokens removed. Coconut is timed in its last stage
@@ -52,7 +53,7 @@ def quietly(function: Callable, *args: Any) -> Any:
 
 
 def timed(work: Callable, *args: Any) -> tuple[float, Any]:
-    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait = torch.accelerator.synchronize if torch.accelerator.is_available() else lambda: None
     wait()
     started, result = time.perf_counter(), work(*args)
     wait()
@@ -62,7 +63,9 @@ def timed(work: Callable, *args: Any) -> tuple[float, Any]:
 def peak_gb(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
-    import resource  # not on Windows
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
@@ -76,9 +79,9 @@ def machine(name: str, precision: str) -> tuple[float, float, float]:
     return rates[0], max(rates), big.nbytes / min(timed(ops.linear, x[:1], big)[0] for _ in range(6))
 
 
-def needed_work(run: training.Run, paradigm: str, batch: Batch, thoughts: int) -> list[tuple[float, float]]:
+def needed_work(run: Run, paradigm: str, batch: Batch, thoughts: int) -> list[tuple[float, float]]:
     """(FLOPs, bytes of weights) for each sequential pass that the method cannot do without, backward included: the
-    weights' products on real tokens, the question read once, and logits only where supervised. Attention is left out."""
+    weights' products on real tokens, the question read once, and logits only where supervised. Not attention."""
     matrices = [w for w in run.model.blocks.parameters() if w.ndim == 2]
     per_token = sum(w.numel() * (6 if w.requires_grad else 4) for w in matrices)
     streamed, head = 2 * sum(w.nbytes for w in matrices), 4 * run.model.head.numel()
@@ -95,7 +98,7 @@ def train_steps(side: str, paradigm: str, steps: int, flags: list[str], folder: 
     name = "train_" + paradigm.removeprefix("no-")
     script = importlib.import_module(name)
     args, task = settings.parse(script.flags(), name, [*flags, "--out", folder, *["--no-cot"] * (paradigm == "no-cot")])
-    run = training.start(name, args, task, script.reason, getattr(script, "extra", None))
+    run = start(name, args, task, script.reason, getattr(script, "extra", None))
     device = run.gradient.device
     thoughts = args.stages * args.thoughts_per_step if paradigm == "coconut" else getattr(args, "thoughts", 0)
     own = [ICOT_STAGE] if paradigm == "icot" else [args.stages + 1, args] if paradigm == "coconut" else [args]
@@ -126,7 +129,10 @@ def train_steps(side: str, paradigm: str, steps: int, flags: list[str], folder: 
     else:
         from tools import peer
 
-        run.model.blocks = run.model.embedding = run.optimizers = run.gradient = None  # type: ignore[assignment]
+        del run.model.blocks, run.model.embedding, run.model.unembedding  # the peer's memory is to be its own
+        run.optimizers, run.gradient = [], torch.empty(0)
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
         model = peer.load(args, run.model, device)
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, args.lr / 100, fused=True)
@@ -151,9 +157,7 @@ def train_steps(side: str, paradigm: str, steps: int, flags: list[str], folder: 
 
 
 def train(paradigms: list[str], steps: int, flags: list[str]) -> None:
-    print(
-        "| Paradigm | nanocot, s | peer, s | Speed-up | Floors, s | nanocot / floors | nanocot, GB | peer, GB | Hours a run |"
-    )
+    print("| Paradigm | Ours, s | Peer, s | Speed-up | Floors, s | Ours / floors | Ours, GB | Peer, GB | Hours |")
     print("|" + " --- |" * 9)
     rates = None
     for paradigm in paradigms:
@@ -177,13 +181,14 @@ def train(paradigms: list[str], steps: int, flags: list[str]) -> None:
               f"| {', '.join(f'{a / floor:.2f}' for floor in floors)} | {ours['gb']:.1f} | {theirs['gb']:.1f} "
               f"| {a * args.steps / 3600:.1f} |", flush=True)  # fmt: skip
     assert rates
-    print(f"\nFloors: at torch's matmul rate ({rates[0] / 1e9:,.0f} GFLOP/s); the same, but no pass faster than its weights "
-          f"stream ({rates[2] / 1e9:,.0f} GB/s); and that at the best matmul rate ({rates[1] / 1e9:,.0f} GFLOP/s).")  # fmt: skip
+    own, best, stream = (f"{rate / 1e9:,.0f}" for rate in rates)
+    print(f"\nFloors: at torch's matmul rate ({own} GFLOP/s); the same, but no pass faster than its weights stream")
+    print(f"({stream} GB/s); and that at the best matmul rate ({best} GFLOP/s). Hours are for a whole run of ours.")
 
 
 def decode_rows(side: str, folder: Path, exported: str, limit: int | None, device: str) -> dict:
-    """Both sides decode the merged model, in the same batches of rows sorted by length."""
-    solver = build.load_run(folder, join(device))
+    """Both sides decode the merged model in float32, in the same batches of rows sorted by length."""
+    solver = build.load_run(folder, join(device), precision="float32")
     rows, summaries = data_files.read(folder / "test.jsonl")
     rows, words = rows[:limit], solver.tokenizer
     singles = [encode([row], words, solver.limits) for row in rows[:8]]
@@ -196,7 +201,7 @@ def decode_rows(side: str, folder: Path, exported: str, limit: int | None, devic
 
         writes_chain = solver.reason(solver.model, singles[0].question, solver.args).tokens[0][-1] != words.sep
         most, sep = solver.limits.answer + solver.limits.chain * writes_chain, [] if writes_chain else [words.sep]
-        model: Any = peer.AutoModelForCausalLM.from_pretrained(exported, dtype=getattr(torch, solver.args.precision))
+        model: Any = peer.AutoModelForCausalLM.from_pretrained(exported, dtype=torch.float32)
         model.to(join(device))
         by_row: dict[int, list[int]] = {}
 

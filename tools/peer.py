@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from batches import Batch
 from model import BOT, EOT, Tokens, Transformer
+from process import InputError
 
 
 def load(args: Namespace, ours: Transformer, device: torch.device) -> Any:
@@ -22,6 +23,8 @@ def load(args: Namespace, ours: Transformer, device: torch.device) -> Any:
     base = AutoModelForCausalLM.from_pretrained(args.model, dtype=getattr(torch, args.precision))
     config = peft.LoraConfig(r=args.lora_rank, lora_alpha=args.lora_alpha, lora_dropout=args.lora_dropout,
                              target_modules="all-linear", fan_in_fan_out=base.config.model_type == "gpt2")  # fmt: skip
+    if args.dropout is not None:
+        raise InputError("the peer keeps the checkpoint's own dropout, so leave out --dropout")
     model: Any = peft.get_peft_model(base, config)
     model.markers, model.extra, model.sep, model.eos = ours.markers, ours.extra, ours.sep, ours.eos
     return model.to(device).train()

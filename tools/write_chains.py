@@ -45,10 +45,15 @@ class Server:
     args: Namespace
     limit_name: str = "max_tokens"  # no one name works everywhere, and this one is refused, never ignored
     requests: int = 0
-    refusals: int = 0  # in a row
+    refusals: int = 0
     why_stopped: str = ""
     stopped: threading.Event = field(default_factory=threading.Event)
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def answered(self) -> bool:
+        """Until it has, a failure is more likely a wrong flag than an outage or a bad row."""
+        return (self.args.out / "journal.jsonl").stat().st_size > 0
 
     def stop(self, why: str) -> None:
         self.why_stopped = self.why_stopped or self.redact(why)
@@ -97,8 +102,8 @@ def ask(server: Server, row: Example, summaries: bool) -> dict | None:
             )
         except openai.APIConnectionError as error:
             trouble = f"{error.__cause__ or error}"
-            if attempt == 2 and not (args.out / "journal.jsonl").stat().st_size:
-                break  # it has never answered, so this is a wrong address and not an outage
+            if attempt == 2 and not server.answered:
+                break
         except openai.APIStatusError as error:
             trouble, status = f"{error.status_code} {server.redact(error.response.text)[:300]}", error.status_code
             after = error.response.headers.get("retry-after", "")
@@ -107,7 +112,7 @@ def ask(server: Server, row: Example, summaries: bool) -> dict | None:
                 server.stop("the quota is used up")
             elif status == 400 and limit_name == "max_tokens" and "max_completion_tokens" in trouble:
                 server.limit_name, pause = "max_completion_tokens", 0
-            elif status in (400, 413, 422) and server.refusals < 10:  # this row may be too long; ten in a row are not
+            elif status in (400, 413, 422) and (server.answered or server.refusals < 10):  # this row may be too long
                 server.refusals += 1
                 say(f"The server refused {row.source or 'a row'}: {trouble}")
                 return None
@@ -118,7 +123,6 @@ def ask(server: Server, row: Example, summaries: bool) -> dict | None:
             with server.lock, (args.out / "journal.jsonl").open("a") as journal:
                 print(json.dumps(reply), file=journal, flush=True)
                 os.fsync(journal.fileno())
-            server.refusals = 0
             return reply
         server.stopped.wait(pause)
     server.stop(f"the server keeps failing: {trouble}")
@@ -135,7 +139,7 @@ def collect(server: Server, task: Task, replies: dict[str, dict]) -> tuple[dict[
 
     def settle(i: int) -> None:
         try:
-            reply = replies.get(name_of(task.train[i]), {"problem": "no reply"})
+            reply = replies.get(name_of(task.train[i]), {"problem": "not accepted by the server"})
             kept[i] = judge(task.train[i], reply, task.summaries)
             bar.update()
         except ValueError as error:
@@ -146,7 +150,8 @@ def collect(server: Server, task: Task, replies: dict[str, dict]) -> tuple[dict[
             if reply := future.result():
                 replies[reply["row"]] = reply
             for i in pending.pop(future):
-                settle(i)
+                if reply or not server.stopped.is_set():
+                    settle(i)
 
     with tqdm(total=wanted, desc="rows kept", disable=None) as bar, ThreadPoolExecutor(server.args.workers) as pool:
         try:
