@@ -19,6 +19,7 @@ from runs import atomic
 
 SPLITS = {"train": ["train"], "valid": ["valid", "val", "validation"], "test": ["test"]}
 SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv")
+NEEDS = "it needs question and answer, or dialogue and summary"
 MOST_CHAINS = 42  # written for one row: all of MATMUL's, up to k = 6
 csv.field_size_limit(2**30)
 
@@ -54,6 +55,8 @@ def table_records(path: Path, table: Iterable[list[str]]) -> Iterator[tuple[str,
                 continue
             if not header:
                 header = [cell.strip().lower() for cell in cells]
+                if not ({"question", "answer"} <= set(header) or {"dialogue", "summary"} <= set(header)):
+                    raise InputError(f"{path}, row {i}: the first row must be the header; {NEEDS}")
                 if twice := {name for name in header if name and header.count(name) > 1}:
                     raise InputError(f"{path}, row {i}: two columns are called {twice.pop()}")
             elif len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
@@ -82,7 +85,7 @@ def text_of(value: Any, name: str) -> str:
         raise ValueError(f"its {name} is a {type(value).__name__}, not text")
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
     text.encode()  # JSON can spell half a character, which no tokenizer takes
-    return text.replace("\r\n", "\n").strip()
+    return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
 
 
 def listed(value: Any) -> Any:
@@ -106,7 +109,7 @@ def example(record: Any, source: str) -> tuple[Example, bool]:
     summary = not {"question", "answer"} <= fields.keys()
     names = ("dialogue", "summary") if summary else ("question", "answer")
     if not set(names) <= fields.keys():
-        raise ValueError(f"it needs question and answer, or dialogue and summary, and has {', '.join(fields)[:200]}")
+        raise ValueError(f"{NEEDS}, and has {', '.join(fields)[:200]}")
     question, answer = (text_of(fields[name], names[i]) for i, name in enumerate(names))
     if not answer or not (question or summary):
         raise ValueError(f"its {names[bool(question)]} is empty")
@@ -129,7 +132,7 @@ def read(path: Path, skip_bad: bool = False) -> tuple[list[Example], bool]:
                 row, summary = example(LINE_PARSERS.get(path.suffix.lower(), lambda r: r)(record), f"{path}, {place}")
             except ValueError as error:
                 if not skip_bad:
-                    why = getattr(error, "msg", getattr(error, "reason", error))
+                    why = f"it is not valid JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
                     raise InputError(f"{path}, {place}: {why}") from None
                 say(f"Skipped {path}, {place}: {error}.")
                 continue

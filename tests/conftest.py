@@ -13,6 +13,7 @@ SHARED = ROOT.parent / "shared" / "data"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets in ../shared/data")
 QUICK = ["--steps", "6", "--batch-size", "8", "--eval-limit", "8", "--evals", "1", "--train-size", "200"]
+CPU = ["--device", "cpu"]  # where results repeat bit for bit
 
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500000.0, "factor": 32.0, "low_freq_factor": 1.0,
           "high_freq_factor": 4.0, "original_max_position_embeddings": 64}  # fmt: skip

@@ -75,10 +75,10 @@ def test_values_keep_their_spelling_and_lists_fit_in_cells():
 
 @pytest.mark.parametrize("name, content, message", [
     ("a.txt", b"q||c #### 1\n\nno answer\n", "a.txt, line 3: it is not of the form"),
-    ("a.jsonl", b'{"question": "q", "answer": "1"}\n{"question": "q"', "a.jsonl, line 2: Expecting"),
+    ("a.jsonl", b'{"question": "q", "answer": "1"}\n{"question": "q"', "a.jsonl, line 2: it is not valid JSON"),
     ("a.jsonl", b'{"question": "q", "answer": null}', "line 1: its answer is empty"),
     ("a.jsonl", b'{"question": "q", "answer": [1]}', "line 1: its answer is a list"),
-    ("a.jsonl", b'{"question": "\\ud83d", "answer": 1}', "line 1: surrogates"),
+    ("a.jsonl", b'{"question": "\\ud83d", "answer": 1}', "line 1: .*surrogates"),
     ("a.jsonl", b'{"question": "q", "answer": 1}\n{"dialogue": "d", "summary": "s"}', "mixes"),
     ("a.json", b'[{"prompt": "q", "answer": 1}]', "row 1: it needs question and answer.*has prompt, answer"),
     ("a.json", b'{"question": "q"}\n{"question": "q"}', "line 2: not valid JSON.*jsonl"),
@@ -88,6 +88,7 @@ def test_values_keep_their_spelling_and_lists_fit_in_cells():
     ("a.csv", b"question,answer,Answer\nq,1,2\n", "two columns"),
     ("a.csv", "question,answer\nZoë,1".encode("cp1252"), "not UTF-8"),
     ("a.csv", "question,answer\nq,1".encode("utf-16"), "not UTF-8"),
+    ("a.csv", b"My report\nquestion,answer\nq,1\n", "row 1: the first row must be the header"),
     ("a.xlsx", b"PK", "not one of"),
 ])  # fmt: skip
 def test_errors_name_the_file_the_row_and_the_cause(name, content, message):

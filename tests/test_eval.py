@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
-from conftest import QUICK, SHARED, error_of, needs_data, random_model, results_of, write_sums
+from conftest import CPU, QUICK, SHARED, error_of, needs_data, random_model, results_of, write_sums
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -125,7 +125,7 @@ def test_bertscore_gives_the_published_values():
 def test_an_exported_model_is_the_runs_model(family, script, tmp_path):
     random_model(family, tmp_path / "base", vocab=50257)
     transformers.AutoTokenizer.from_pretrained("gpt2").save_pretrained("base")
-    script.main(["--data", write_sums("sums.jsonl"), "--model", "base", *QUICK, "--lr", "0.02", "--out", "run"])
+    script.main(["--data", write_sums("sums.jsonl"), "--model", "base", *QUICK, *CPU, "--lr", "0.02", "--out", "run"])
     export.main(["run", "exported"])
     theirs, words = (
         transformers.AutoModelForCausalLM.from_pretrained("exported"),

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from conftest import SMOL
 from torch.testing import assert_close
 
+import build
 import lora
 import pretrained
 import tokenizer
@@ -174,6 +175,33 @@ def test_a_step_never_reads_a_value_back_to_the_host(pair, case):
         patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # meta has none
         sum(fast(case, model, 4)[0].values()).backward()
     assert model.blocks[0].up.b.grad.is_meta
+
+
+@pytest.mark.parametrize("case", ["cot", "coconut", "codi own"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bfloat16_follows_float32_and_does_not_wait_for_a_gpu(pair, case, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    model, _ = pair
+    prepare(model)
+    lora.attach(model, 2, 4, 0.0)
+
+    def step():
+        total = sum(fast(case, model, 4)[0].values())
+        gradients = torch.autograd.grad(total, list(lora.trainable(model).values()), materialize_grads=True)
+        return total, torch.cat([gradient.flatten() for gradient in gradients])
+
+    expected, wanted = step()
+    build.freeze_in_bfloat16(model)
+    model.to(device).autocast = True
+    set_mode = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda _: None
+    set_mode("error")
+    try:
+        total, gradient = step()
+    finally:
+        set_mode("default")
+    assert_close(total.cpu(), expected, rtol=0.01, atol=0)
+    assert F.cosine_similarity(gradient.cpu(), wanted, dim=0) > 0.98
 
 
 @pytest.mark.hub

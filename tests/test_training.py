@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import QUICK, SMOL, error_of, launch, results_of, run_script, write_dialogues, write_sums
+from conftest import CPU, QUICK, SMOL, error_of, launch, results_of, run_script, write_dialogues, write_sums
 from torch.testing import assert_close
 
 import build
@@ -91,7 +91,7 @@ def test_the_loss_falls_with_a_real_model(name, model):
 
 @pytest.mark.parametrize("name, flags", [("icot", []), ("coconut", ["--step-tokens", 1, "--stages", 5])])
 def test_killed_mid_curriculum_and_resumed_gives_the_same_weights(name, flags):
-    flags = [*flags, "--steps", 120, "--warm-up", 0.2, "--batch-size", 16, "--train-size", 300, "--eval-limit", 16,
+    flags = [*flags, *CPU, "--steps", 120, "--warm-up", 0.2, "--batch-size", 16, "--train-size", 300, "--eval-limit", 16,
              "--chains", "all", "--dropout", 0.1]  # fmt: skip
     train(name, *flags, out="whole")
     process = launch(f"train_{name}.py", *flags, "--out", "broken")
@@ -113,7 +113,7 @@ def test_killed_mid_curriculum_and_resumed_gives_the_same_weights(name, flags):
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 @pytest.mark.parametrize("after", [3, 55])  # in the warm-up, and past it
 def test_ctrl_c_saves(after):
-    flags = ["--steps", 100, "--batch-size", 8, "--eval-limit", 8, "--evals", 1]
+    flags = [*CPU, "--steps", 100, "--batch-size", 8, "--eval-limit", 8, "--evals", 1]
     process = launch(
         "train_codi.py", *flags, "--out", "run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
@@ -132,7 +132,7 @@ def test_ctrl_c_saves(after):
 
 def test_a_finished_run_is_never_overwritten():
     for _ in range(2):
-        train_cot.main(QUICK)
+        train_cot.main([*QUICK, *CPU])
     first, second = sorted(Path("runs").iterdir())
     assert_close(runs.chosen_weights(first), runs.chosen_weights(second), atol=0, rtol=0)  # and a seed repeats
     before = {path: path.read_bytes() for path in first.iterdir()}
@@ -232,7 +232,7 @@ def test_bfloat16_keeps_what_trains_in_float32(small_gpt2):
 
 
 def test_accumulation_does_not_change_the_result():
-    whole, parts = (train("codi", *QUICK, "--micro-batch", size, out=f"m{size}") for size in (8, 3))
+    whole, parts = (train("codi", *QUICK, *CPU, "--micro-batch", size, out=f"m{size}") for size in (8, 3))
     assert_close(runs.chosen_weights(parts), runs.chosen_weights(whole), atol=1e-5, rtol=0)
 
 
@@ -286,18 +286,18 @@ TORCHRUN = [
 def test_two_processes_give_the_weights_and_scores_of_one(name):
     # 17 rows in batches of 8: the third step has one row, so one process has none.
     flags = ["--steps", 5, "--batch-size", 8, "--train-size", 17, "--eval-limit", 9, "--evals", 1, "--warm-up", 0.2,
-             "--k", 4, "--chains", "all", "--device", "cpu"]  # fmt: skip
+             "--k", 4, "--chains", "all", *CPU]  # fmt: skip
     one = train(name, *flags, out="one")
     run_script(f"train_{name}.py", *flags, "--out", "two", python=TORCHRUN)
     assert_close(runs.chosen_weights(Path("two")), runs.chosen_weights(one), atol=1e-5, rtol=0)
     assert steps_of("two")[-1]["loss"] == pytest.approx(steps_of(one)[-1]["loss"], rel=1e-4)
-    run_script("eval.py", "two", "--out", "again", "--device", "cpu", python=TORCHRUN)
+    run_script("eval.py", "two", "--out", "again", *CPU, python=TORCHRUN)
     assert len({Path(folder, "predictions.jsonl").read_text() for folder in ("one", "two", "again")}) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
 def test_a_killed_worker_ends_the_job_and_it_resumes():
-    flags = ["--steps", 100, "--batch-size", 8, "--eval-limit", 8, "--device", "cpu"]
+    flags = ["--steps", 100, "--batch-size", 8, "--eval-limit", 8, *CPU]
     process = launch("train_icot.py", *flags, "--out", "run", python=TORCHRUN)
     wait_for(process, lambda: len(steps_of("run")) > 25)
     os.kill(int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()[-1]), signal.SIGKILL)
