@@ -168,8 +168,8 @@ def test_answers_do_not_depend_on_the_batch_or_its_padding(pair, script, case):
 def test_a_step_never_reads_a_value_back_to_the_host(pair, case):
     """Tensors on the meta device have no values, so whatever would wait for a GPU fails here."""
     model, _ = pair
-    prepare(model)
     lora.attach(model, 2, 4, 0.1)
+    prepare(model)
     model.to("meta").train()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # meta has none
@@ -183,8 +183,8 @@ def test_bfloat16_follows_float32_and_does_not_wait_for_a_gpu(pair, case, device
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     model, _ = pair
-    prepare(model)
     lora.attach(model, 2, 4, 0.0)
+    prepare(model)
 
     def step():
         total = sum(fast(case, model, 4)[0].values())

@@ -91,8 +91,8 @@ def test_the_loss_falls_with_a_real_model(name, model):
 
 @pytest.mark.parametrize("name, flags", [("icot", []), ("coconut", ["--step-tokens", 1, "--stages", 5])])
 def test_killed_mid_curriculum_and_resumed_gives_the_same_weights(name, flags):
-    flags = [*flags, *CPU, "--steps", 120, "--warm-up", 0.2, "--batch-size", 16, "--train-size", 300, "--eval-limit", 16,
-             "--chains", "all", "--dropout", 0.1]  # fmt: skip
+    flags = [*flags, *CPU, "--steps", 120, "--warm-up", 0.2, "--batch-size", 16, "--train-size", 300,
+             "--eval-limit", 16, "--chains", "all", "--dropout", 0.1]  # fmt: skip
     train(name, *flags, out="whole")
     process = launch(f"train_{name}.py", *flags, "--out", "broken")
     wait_for(process, lambda: len(steps_of("broken")) > 62)
