@@ -246,11 +246,11 @@ def test_the_real_gsm8k_files_have_their_checksums_and_agree():
 
 @needs_data
 @pytest.mark.hub
-@pytest.mark.parametrize("preset, sizes", [(None, (818, 819)), ("paper", (1473, 1473))])
+@pytest.mark.parametrize("preset, sizes", [(None, (818 - 4, 819)), ("paper", (1473 - 9, 1473))])
 def test_the_real_samsum(monkeypatch, preset, sizes):
     monkeypatch.setenv("NANOCOT_CACHE", str(SHARED))
     task, words = task_of("samsum", preset), tokenizer.of_model("gpt2")
-    assert (len(task.valid), len(task.test)) == sizes
+    assert (len(task.valid), len(task.test)) == sizes  # a few validation dialogues are in test too, and are removed
     assert not {key(row.question) for row in task.train} & {key(row.question) for row in (*task.valid, *task.test)}
     rows = task.train[:1000]
     assert all(point[2:] in " ".join(row.question.split()) for row in rows for point in row.chains[0][1:])
