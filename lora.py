@@ -42,7 +42,7 @@ def attach(model: Transformer, rank: int, alpha: float, dropout: float) -> None:
 def merged(model: Transformer) -> Transformer:
     """A model for inference, with each LoRA folded into a copy of its matrix. `model` itself can go on training."""
     shared: dict = {id(parameter): parameter for parameter in model.parameters()}
-    if model.head.dtype != torch.bfloat16:  # whose 8 bits would round a small correction away, so there it stays apart
+    if model.head.dtype != torch.bfloat16:  # merging into bfloat16 would round a small correction away
         shared |= {id(module): module.merged() for module in model.modules() if isinstance(module, LoRA)}
     return copy.deepcopy(model, shared).eval()  # deepcopy takes whatever `shared` lists in place of a copy
 

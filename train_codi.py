@@ -10,6 +10,9 @@ worked out, and the student is pulled towards that state. No curriculum is neede
 
     loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
 
+Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`.
+h is the hidden state there, and sg stops the gradient. The terms are in objective.py.
+
     python train_codi.py --data matmul --k 3
 """
 

@@ -10,6 +10,9 @@ that state. It is CODI without the thoughts, so at inference it costs what No-Co
 
     loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
 
+Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`.
+h is the hidden state there, and sg stops the gradient. The terms are in objective.py.
+
     python train_distill.py --data matmul --k 3
 """
 
