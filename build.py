@@ -4,7 +4,7 @@ import importlib.util
 import re
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -32,6 +32,9 @@ class Solver:
     limits: Limits
     args: Namespace
     reason: Reason
+
+    def as_cot(self) -> "Solver":
+        return replace(self, model=lora.merged(self.model), reason=lambda model, question, _: model.read(question))
 
 
 def make_tokenizer(args: Namespace) -> Tokenizer:

@@ -58,6 +58,11 @@ def predict(solver: Solver, rows: Sequence[Example], summaries: bool) -> list[di
     return [{"question": row.question, "answer": row.answer} | records[i] for i, row in enumerate(rows)]
 
 
+def score(solver: Solver, rows: Sequence[Example], summaries: bool) -> float:
+    predictions = [record["prediction"] for record in predict(solver, rows, summaries)]
+    return metrics.score(predictions, [row.answer for row in rows], summaries)["rouge1" if summaries else "accuracy"]
+
+
 @torch.no_grad()
 def held_out_loss(solver: Solver, rows: Sequence[Example]) -> float:
     """CE on what the model has to write at inference: the answer, and the chain if it writes one."""

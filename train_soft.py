@@ -62,7 +62,7 @@ def fit_sizes(args: Namespace, task: Task) -> None:
 
 @torch.no_grad()
 def feed_back(model: Transformer, logits: Tensor, argmax: bool) -> Tensor:
-    """[N, vocab] -> [N, width] thoughts."""
+    """[N, vocab] -> [N, width] thoughts. No gradient goes back through them, so no later loss reshapes a step."""
     table = model.embedding.weight
     return table[logits.argmax(-1)] if argmax else ops.linear(logits.softmax(-1).to(table.dtype), table.T)
 
@@ -74,11 +74,11 @@ def think(model: Transformer, question: Tokens, choices: list[int], end: Tokens 
     selector = model.extra["selectors"](ops.to_device(np.array(choices) % SELECTORS, model.head.device))[:, None]
     # The question's last token predicts the step's first, so it needs the selector as much as the blanks do.
     first = model.embed([row[-1:] + [PAUSE] * (args.slots - 1) for row in question], []).view(shape) + selector
-    state = model.read([row[:-1] for row in question], first)
+    state, blanks = model.read([row[:-1] for row in question], first), first[:, 1:]
     for step in range(args.rounds):
         logits.append(model.logits(state.tail(args.slots).flatten(0, 1)).to(first.dtype))
         z = feed_back(model, logits[-1], args.argmax) if true_steps is None else model.embedding(true_steps[:, step])
-        following = first[:, 1:] if step + 1 < args.rounds else end
+        following = blanks if step + 1 < args.rounds else end
         state = model.read(z.view(shape) + selector, following, after=state.forget(args.slots - 1))
     return state, torch.stack([each.view(shape) for each in logits], dim=1)
 

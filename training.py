@@ -15,11 +15,10 @@ from tqdm import tqdm
 
 import build
 import lora
-import metrics
 import runs
 from batches import Batch, encode, gives_away, rows_of_step
 from display import plot_curves
-from eval import evaluate, held_out_loss, predict, report
+from eval import evaluate, held_out_loss, report, score
 from examples import at_hand
 from objective import answer_loss, chain_loss
 from optimizer import schedule
@@ -118,23 +117,18 @@ def reset_optimizers(run: Run) -> None:
         optimizer.state.clear()
 
 
-def validation_score(run: Run, solver: build.Solver) -> float:
-    predictions = [record["prediction"] for record in predict(solver, run.task.valid, run.task.summaries)]
-    return metrics.score(predictions, [row.answer for row in run.task.valid], run.task.summaries)[run.metric]
-
-
 def validate(run: Run) -> None:
     """Score as at inference. The run's result is the best of these in the last stage; the lower loss breaks a tie."""
     solver = replace(run, model=lora.merged(run.model))
     if not math.isfinite(loss := held_out_loss(solver, run.task.valid)):
         raise InputError(f"the validation loss is NaN at step {run.step}. The last good checkpoint is in {run.folder}")
-    score = validation_score(run, solver)
-    log(run, {"step": run.step, "valid": {run.metric: score, "loss": loss}})
-    line = f"step {run.step:>6,}   validation {run.metric} {score:6.2f}   loss {loss:.4f}"
+    valid = score(solver, run.task.valid, run.task.summaries)
+    log(run, {"step": run.step, "valid": {run.metric: valid, "loss": loss}})
+    line = f"step {run.step:>6,}   validation {run.metric} {valid:6.2f}   loss {loss:.4f}"
     say(line if run.last_stage else line + "   (before the last stage)")
-    if run.last_stage and (not run.best or (score, -loss) >= (run.best["score"], -run.best["loss"])):
+    if run.last_stage and (not run.best or (valid, -loss) >= (run.best["score"], -run.best["loss"])):
         weights = {name: weight.detach().cpu().clone() for name, weight in lora.trainable(run.model).items()}
-        run.best = {"step": run.step, "score": score, "loss": loss, "weights": weights}
+        run.best = {"step": run.step, "score": valid, "loss": loss, "weights": weights}
 
 
 def warm_up(run: Run) -> None:
@@ -145,9 +139,9 @@ def warm_up(run: Run) -> None:
         run.last_stage = False
         for batch in batches(run, warming_up=True):
             if run.step and (run.step % 50 == 0 or run.step == cap):
-                cot = replace(run, model=lora.merged(run.model), reason=lambda model, question, _: model.read(question))
-                if (score := validation_score(run, cot)) >= 99 or run.step == cap:
-                    say(f"The CoT warm-up ended after {run.step:,} steps, at validation {run.metric} {score:.1f}.")
+                valid = score(run.as_cot(), run.task.valid, run.task.summaries)
+                if valid >= 99 or run.step == cap:
+                    say(f"The CoT warm-up ended after {run.step:,} steps, at validation {run.metric} {valid:.1f}.")
                     break
             for part in batch.parts(run.args.micro_batch):
                 state = run.model.read(part.question, part.chain, part.answer)

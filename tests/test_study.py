@@ -64,7 +64,7 @@ def test_zero_products_and_a_rising_curve_are_told_apart():
 
 def test_every_cell_is_a_command_that_its_script_takes(capsys):
     tiny, paper = commands(capsys, "--seeds", "1"), commands(capsys, "--preset", "paper")
-    assert len(commands(capsys, "--quick")) == 3 * 7 - 1 and len(paper) == 2 * (7 * 6 - 3) + 3
+    assert len(commands(capsys, "--quick")) == 2 * 7 and len(paper) == 2 * (7 * 6 - 3) + 3
     for _, script, *flags in tiny + paper:
         parser = settings.Parser("")
         __import__(script.removesuffix(".py")).flags(parser.add_argument)

@@ -196,11 +196,11 @@ def test_loading_runs_no_code_and_misses_no_weight():
 def test_weights_are_chosen_on_validation_and_in_the_last_stage(name, monkeypatch):
     scored = []
 
-    def falling(run, solver):
-        scored.append(run.task.valid[0].question)
+    def falling(run, rows, summaries):
+        scored.append(rows[0].question)
         return 90 - run.step
 
-    monkeypatch.setattr(training, "validation_score", falling)
+    monkeypatch.setattr(training, "score", falling)
     folder = train(name, *QUICK, "--steps", 20, "--evals", 10, "--warm-up", 0.2)
     last = [line["step"] for line in steps_of(folder) if "chain" not in line["loss"]]
     assert results_of(folder)["chosen_step"] == min(step for step in last if step % 2 == 0) < 20

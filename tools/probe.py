@@ -28,7 +28,7 @@ import runs
 import settings
 from batches import Batch, encode
 from build import Solver
-from eval import predict
+from eval import score
 from examples import Example
 from model import BOT, EOT, State
 from process import command, join, say
@@ -38,18 +38,19 @@ MOST_CHAINS = 14  # of one question: all of MATMUL's, up to k = 5
 
 
 @contextmanager
-def watching(solver: Solver, change: Callable = lambda z: z) -> Iterator[list[tuple[State, int]]]:
-    """Pass the thoughts through `change`, and list each pass's state and how many thoughts it read. Thoughts are the
-    vectors that a read begins with, so this works for any paradigm."""
-    read, seen = solver.model.read, []
+def watching(solver: Solver, change: Callable = lambda z: z, note: Callable = lambda _: None) -> Iterator[None]:
+    """Pass the thoughts through `change`, and give `note` each pass's state and how many thoughts it read. Thoughts are
+    the vectors that a read begins with, so this works for any paradigm."""
+    read = solver.model.read
 
     def spy(first: Any, *rest: Any, after: State | None = None) -> State:
         thoughts = first[0].numel() // first.shape[-1] if isinstance(first, Tensor) else 0
-        seen.append((read(change(first) if thoughts else first, *rest, after=after), thoughts))
-        return seen[-1][0]
+        state = read(change(first) if thoughts else first, *rest, after=after)
+        note((state, thoughts))
+        return state
 
     with patch.object(solver.model, "read", spy):
-        yield seen
+        yield
 
 
 def by_part(solver: Solver, rows: Sequence[Example], work: Callable[[Batch], Tensor]) -> Tensor:
@@ -63,7 +64,8 @@ def hidden_states(solver: Solver, rows: Sequence[Example]) -> tuple[Tensor, list
     markers = {BOT: "<bot>", EOT: "<eot>", solver.model.sep: "####"}
 
     def work(part: Batch) -> Tensor:
-        with watching(solver) as seen:
+        seen: list[tuple[State, int]] = []
+        with watching(solver, note=seen.append):
             solver.reason(solver.model, part.question, solver.args)
         reads = [seen[0][0].tokens[0][len(part.question[0]) - 1 :], *(state.tokens[0] for state, _ in seen[1:])]
         names[:] = [
@@ -123,11 +125,6 @@ def linear_probes(hidden: Tensor, targets: list[dict], fitted: int) -> dict[str,
         if min(fit, len(rows) - fit) >= 20 and y[fit:].var(0).min() > 0:
             scores[name] = torch.stack([r_squared(x.double(), y, fit) for x in hidden[rows].unbind(1)], dim=1).tolist()
     return scores
-
-
-def score(solver: Solver, rows: Sequence[Example], summaries: bool) -> float:
-    predictions = [record["prediction"] for record in predict(solver, rows, summaries)]
-    return metrics.score(predictions, [row.answer for row in rows], summaries)["rouge1" if summaries else "accuracy"]
 
 
 def interventions(solver: Solver, rows: Sequence[Example], summaries: bool) -> dict[str, float]:

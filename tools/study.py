@@ -1,6 +1,6 @@
 """Run the first paper's study at tiny scale, and write its tables and figures. Run it again to resume.
 
-python tools/study.py --quick                  # one seed of Table 1, without five chains
+python tools/study.py --quick                  # one seed of Table 1's one-chain rows
 python tools/study.py                          # Table 1, depth, ablations, capacity and feedback; three seeds
 python tools/study.py --tables ablations       # some of them
 python tools/study.py --preset paper --print   # the command for every cell of both papers' tables
@@ -58,7 +58,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--tables", nargs="+", choices=study_plan.TABLES, default=study_plan.TABLES, help="at tiny scale (all)")
     add("--seeds", type=POSITIVE, help="(3; with the preset, 1)")
     size = parser.add_mutually_exclusive_group().add_argument
-    size("--quick", action="store_true", help="one seed of Table 1, without its slowest row")
+    size("--quick", action="store_true", help="one seed of Table 1's one-chain rows")
     size("--preset", choices=["paper"], help="both papers' tables, at their sizes: weeks on a GPU")
     add("--multi-chain", default="gsm8k-chains", metavar="DIR", help="the preset's multi-chain GSM8K (gsm8k-chains)")
     add("--workers", type=POSITIVE, help="runs at a time (one for each core; with the preset, 1)")
@@ -71,7 +71,7 @@ def main(argv: list[str] | None = None) -> None:
     out = args.out or Path("runs/study-paper" if args.preset else "runs/study")
     tables, seeds = (["table"], 1) if args.quick else (args.tables, args.seeds or (1 if args.preset else 3))
     cells = study_plan.paper_cells(args.multi_chain) if args.preset else study_plan.tiny_cells()
-    cells = [cell for cell in cells if not (args.quick and "five" in cell.row)]
+    cells = [cell for cell in cells if not args.quick or "one chain" in cell.row]
 
     folders: dict[study_plan.Cell, list[Path]] = {cell: [] for cell in cells if args.preset or cell.table in tables}
     left = {}

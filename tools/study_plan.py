@@ -69,9 +69,10 @@ def tiny_cells() -> list[Cell]:
     for row, flags in ABLATIONS.items():
         methods = ["CODI"] if flags == "--pause" else ["Distill", "CODI"]
         cells += [Cell("ablations", row, method, tiny(method, 3, more=flags)) for method in methods]
+    deeper = tiny("CODI", 4, more="--layers 4 --muon-lr 0.02")  # at the default rate, its teacher stays on the plateau
     return cells + [
         Cell("capacity", "k=4", "CODI", tiny("CODI", 4), one_seed=True),
-        Cell("capacity", "twice the layers", "CODI", tiny("CODI", 4, more="--layers 4"), one_seed=True),
+        Cell("capacity", "twice the layers", "CODI", deeper, one_seed=True),
         Cell("capacity", "five times the steps", "CODI", tiny("CODI", 4, times=5), one_seed=True),
         Cell("feedback", "k=4, mean embedding", "Soft", tiny("Soft", 4)),
         Cell("feedback", "k=4, argmax", "Soft", tiny("Soft", 4, more="--argmax")),

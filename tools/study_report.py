@@ -3,34 +3,24 @@
 import json
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 import data_files
-import lora
 import metrics
 import runs
 from build import load_run
-from eval import predict
+from eval import score
 from process import join, say
 from tools.bertscore import bertscore
 from tools.study_plan import METHODS, Cell
 
 Found = dict[Cell, list[dict]]  # each finished seed's results
-RISE = 1  # points, over the last tenth of a run, which lies in the last stage of a curriculum
+RISE = 2  # points, over the last tenth of a run, which lies in the last stage of a curriculum
 LEGEND = f"""Test scores in %: the mean ± the standard deviation over seeds. `[1/3]`: one seed of three has finished.
-↑: validation rose by {RISE} point or more over the last tenth of the run. The baseline is the most common answer, or
-LEAD-3."""
-
-
-def teacher_accuracy(folder: Path) -> float:
-    """The same weights, made to write the chain."""
-    solver, (rows, _) = load_run(folder, join("auto")), data_files.read(folder / "test.jsonl")
-    teacher = replace(solver, model=lora.merged(solver.model), reason=lambda model, question, _: model.read(question))
-    predictions = [record["prediction"] for record in predict(teacher, rows, summaries=False)]
-    return metrics.exact_match(predictions, [row.answer for row in rows])["accuracy"]
+↑: on some seed, validation rose by {RISE} points or more over the last tenth of the run. The baseline is the most
+common answer, or LEAD-3."""
 
 
 def measure(folder: Path) -> dict:
@@ -39,7 +29,7 @@ def measure(folder: Path) -> dict:
     if not (folder / "study.json").exists():
         records, more = runs.read_lines(folder / "predictions.jsonl"), {}
         if config["script"] in ("train_distill", "train_codi"):
-            more["teacher"] = teacher_accuracy(folder)
+            more["teacher"] = score(load_run(folder, join("auto")).as_cot(), *data_files.read(folder / "test.jsonl"))
         if config["guess"] is None:
             texts = [[record[key] for record in records] for key in ("prediction", "answer")]
             more |= bertscore(texts[0], texts[1], join("auto"))
@@ -73,10 +63,10 @@ def grid(found: Found, show: Callable[[Cell, list[dict]], str], baseline: bool =
 
 
 def tables(found: Found, wanted: dict[Cell, list[Path]]) -> list[str]:
-    def score(cell: Cell, seeds: list[dict]) -> str:
+    def result(cell: Cell, seeds: list[dict]) -> str:
         if not seeds:
             return "not run"
-        text = spread(seeds, cell.metric) + " ↑" * (statistics.fmean(each["rise"] for each in seeds) >= RISE)
+        text = spread(seeds, cell.metric) + " ↑" * any(each["rise"] >= RISE for each in seeds)
         text += f" (teacher {statistics.fmean(each['teacher'] for each in seeds):.0f})" if "teacher" in seeds[0] else ""
         return text + f" [{len(seeds)}/{len(wanted[cell])}]" * (len(seeds) < len(wanted[cell]))
 
@@ -86,7 +76,7 @@ def tables(found: Found, wanted: dict[Cell, list[Path]]) -> list[str]:
     parts = ["# Study", LEGEND]
     for table in dict.fromkeys(cell.table for cell in found):
         own = {cell: seeds for cell, seeds in found.items() if cell.table == table}
-        parts += [f"## {table}", grid(own, score, baseline=True)]
+        parts += [f"## {table}", grid(own, result, baseline=True)]
         if any(cell.published for cell in own):
             parts += [f"The paper's{' (Llama-3.2-1B / GPT-2, on entries -9..9)' * (table == 'table')}:"]
             parts += [grid(own, lambda cell, _: cell.published)]
