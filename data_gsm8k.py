@@ -11,8 +11,10 @@
 
 from argparse import Namespace
 
-from data_files import cache, download, read_splits
-from examples import Example, Task
+from nanocot.rows.downloads import cache, download
+from nanocot.rows.examples import Example
+from nanocot.rows.files import read_splits
+from nanocot.rows.task import Task
 
 RAW, LFS = "https://raw.githubusercontent.com", "https://media.githubusercontent.com/media"
 AUG = "da03/Internalize_CoT_Step_by_Step/e06a32ee5e4cd117171daeb4755d2a97ece62761/data/gsm8k"
@@ -43,6 +45,6 @@ def load(args: Namespace) -> Task:
 
 
 if __name__ == "__main__":
-    from tools.show_data import show_data
+    from nanocot.runs.show_data import show_data
 
     show_data("gsm8k")

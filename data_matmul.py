@@ -20,9 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from examples import Example, Task
-from process import InputError, say
-from tokenizer import Tokenizer
+from nanocot.process import InputError, say
+from nanocot.rows.examples import Example
+from nanocot.rows.task import Task
+from nanocot.rows.tokenizer import Tokenizer
 
 HELD_OUT = 1000  # rows in each of validation and test
 PAPER = {"model": "gpt2", "lora_rank": 128, "lora_alpha": 32, "lora_dropout": 0.1, "batch_size": 128,  # the paper's
@@ -145,6 +146,6 @@ def load(args: Namespace) -> Task:
 
 
 if __name__ == "__main__":
-    from tools.show_data import show_data
+    from nanocot.runs.show_data import show_data
 
     show_data("matmul")

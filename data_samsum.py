@@ -13,9 +13,12 @@ tools/write_chains.py does the same with any model. Here it is made by rule, so 
 import re
 from argparse import Namespace
 
-from data_files import SPLITS, cache, download, find, read_splits
-from examples import Example, Task, split
-from process import say
+from nanocot.process import say
+from nanocot.rows.downloads import cache, download
+from nanocot.rows.examples import Example
+from nanocot.rows.files import SPLITS, find, read_splits
+from nanocot.rows.splits import split
+from nanocot.rows.task import Task
 
 HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
 FILES = {f"{name}.csv": (f"{HUB}/{name}.csv", "") for name in ("train", "validation", "test")}
@@ -71,6 +74,6 @@ def load(args: Namespace) -> Task:
 
 
 if __name__ == "__main__":
-    from tools.show_data import show_data
+    from nanocot.runs.show_data import show_data
 
     show_data("samsum")

@@ -15,17 +15,17 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-import data_files
 import lora
-import metrics
-import runs
-import settings
-from batches import Batch, check_lengths, encode
-from build import Solver, load_run
-from display import show_results
-from examples import Example
+from nanocot.models.build import Solver, load_run
+from nanocot.process import RANK, InputError, command, gather, join
+from nanocot.rows import files as data_files
+from nanocot.rows.batches import Batch, check_lengths, encode
+from nanocot.rows.examples import Example
+from nanocot.runs import folder as runs
+from nanocot.runs import settings
+from nanocot.runs.display import show_results
+from nanocot.scores import metrics
 from objective import answer_loss, chain_loss
-from process import RANK, InputError, command, gather, join
 
 
 @torch.no_grad()
@@ -163,7 +163,7 @@ def main(argv: list[str] | None = None) -> None:
         costs |= runs.training_record(args.run)
     if not args.bertscore:
         return report(records, costs, guess, args.out)
-    from tools.bertscore import bertscore
+    from nanocot.scores.bertscore import bertscore
 
     report(records, costs, guess, args.out, lambda texts, answers: bertscore(texts, answers, device))
 

@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-import ops
 from model import Linear, Transformer
+from nanocot.models import kernels as ops
 
 
 class LoRA(nn.Module):

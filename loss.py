@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import ops
+from nanocot.models import kernels as ops
 
 CHUNK = 2**26  # logits held at one time: 256 MB
 

@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-import ops
+from nanocot.models import kernels as ops
 
 Tokens = list[list[int]]  # token ids, a list for each row
 

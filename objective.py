@@ -13,10 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import ops
-from batches import Batch
 from loss import fused_cross_entropy
 from model import State, Tokens, Transformer
+from nanocot.models import kernels as ops
+from nanocot.rows.batches import Batch
 
 
 def cross_entropy(model: Transformer, state: State, targets: Tokens, skip: list[int], count: int) -> Tensor:

@@ -17,14 +17,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
-import settings
-import training
-from batches import Batch
-from display import show_example
 from model import BOT, EOT, PAUSE, State, Tokens, Transformer
+from nanocot.process import command
+from nanocot.rows.batches import Batch
+from nanocot.runs import settings, training
+from nanocot.runs.display import show_example
+from nanocot.runs.run import Run, start
 from objective import answer_loss, chain_loss
-from process import command
-from run_state import Run, start
 
 
 def flags(add: settings.AddFlag) -> None:

@@ -15,14 +15,13 @@ from argparse import Namespace
 
 from torch import Tensor
 
-import settings
-import training
-from batches import Batch
-from display import show_example
 from model import State, Tokens, Transformer
+from nanocot.process import command
+from nanocot.rows.batches import Batch
+from nanocot.runs import settings, training
+from nanocot.runs.display import show_example
+from nanocot.runs.run import start
 from objective import answer_loss, chain_loss
-from process import command
-from run_state import start
 
 
 def flags(add: settings.AddFlag) -> None:

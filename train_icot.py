@@ -17,14 +17,13 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-import settings
-import training
-from batches import Batch, encode
-from display import show_example
 from model import State, Tokens, Transformer
+from nanocot.process import command
+from nanocot.rows.batches import Batch, encode
+from nanocot.runs import settings, training
+from nanocot.runs.display import show_example
+from nanocot.runs.run import Run, start
 from objective import answer_loss, chain_loss
-from process import command
-from run_state import Run, start
 
 
 def flags(add: settings.AddFlag) -> None:

@@ -24,17 +24,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-import ops
-import settings
-import training
-from batches import Batch
-from build import make_tokenizer
-from display import show_example
-from examples import Task
 from model import PAUSE, State, Tokens, Transformer
+from nanocot.models import kernels as ops
+from nanocot.models.build import make_tokenizer
+from nanocot.process import command
+from nanocot.rows.batches import Batch
+from nanocot.rows.task import Task
+from nanocot.runs import settings, training
+from nanocot.runs.display import show_example
+from nanocot.runs.run import start
 from objective import answer_loss
-from process import command
-from run_state import start
 
 SELECTORS = 64  # a question's further chains share these
 

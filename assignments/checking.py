@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import settings
-from batches import Batch, Limits, encode
-from examples import Example
 from model import Config, Transformer
-from tokenizer import of_bytes
+from nanocot.rows.batches import Batch, Limits, encode
+from nanocot.rows.examples import Example
+from nanocot.rows.tokenizer import of_bytes
+from nanocot.runs import settings
 
 LIMITS, RNG = Limits(200, 200, 50, 20), np.random.default_rng()
 ROWS = [  # of unlike lengths, with a token for each character

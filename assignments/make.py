@@ -15,8 +15,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from process import InputError, command, say
-from settings import COUNT, Parser
+from nanocot.process import InputError, command, say
+from nanocot.runs.settings import COUNT, Parser
 
 HERE = Path(__file__).resolve().parent
 ROOT, ASSIGNMENTS = HERE.parent, tomllib.loads((HERE / "assignments.toml").read_text(encoding="utf-8"))

@@ -45,7 +45,7 @@ def random_model(family, folder, vocab=258, **saving):
 @pytest.fixture(params=SHAPES)
 def pair(request, tmp_path):
     """(ours, transformers') with the same weights, for each family."""
-    import pretrained
+    from nanocot.models import pretrained
 
     theirs = random_model(request.param, tmp_path / "model")
     ours = pretrained.load(str(tmp_path / "model"))

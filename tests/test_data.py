@@ -12,17 +12,17 @@ from pathlib import Path
 import pytest
 from conftest import QUICK, SHARED, error_of, needs_data, results_of, write_dialogues, write_sums
 
-import data_files
 import data_gsm8k
 import data_samsum
-import runs
-import settings
-import tokenizer
 import train_cot
 import train_icot
-from batches import Limits, encode, gives_away
-from examples import key
-from process import InputError
+from nanocot.process import InputError
+from nanocot.rows import files as data_files
+from nanocot.rows import tokenizer
+from nanocot.rows.batches import Limits, encode, gives_away
+from nanocot.rows.examples import key
+from nanocot.runs import folder as runs
+from nanocot.runs import settings
 
 ROWS = [
     ("Zoë has 2, then 3; how many?", [["<<2+3=5>>", "<<5*1=5>>"]], "5"),

@@ -10,17 +10,17 @@ from conftest import CPU, QUICK, SHARED, error_of, needs_data, random_model, res
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-import build
-import data_files
 import eval as evaluation
-import metrics
-import tokenizer
 import train_codi
 import train_cot
-from batches import Limits, encode
-from examples import Example
+from nanocot.models import build
+from nanocot.rows import files as data_files
+from nanocot.rows import tokenizer
+from nanocot.rows.batches import Limits, encode
+from nanocot.rows.examples import Example
+from nanocot.scores import metrics
+from nanocot.scores.bertscore import bertscore
 from tools import export
-from tools.bertscore import bertscore
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import loss
-import ops
 from loss import fused_cross_entropy
-from optimizer import Muon
+from nanocot.models import kernels as ops
+from nanocot.runs.optimizers import Muon
 
 
 def inputs(tokens, width, vocab, scale=1.0):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from conftest import run_script
 
-import data_files
 import data_matmul
-from batches import Limits, encode, rows_of_step
-from metrics import parse
-from process import InputError
+from nanocot.process import InputError
+from nanocot.rows import files as data_files
+from nanocot.rows.batches import Limits, encode, rows_of_step
+from nanocot.rows.values import parse
 
 
 def task_of(**flags):

@@ -12,12 +12,11 @@ from conftest import ROOT, SMOL, random_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-import build
 import lora
-import pretrained
-import tokenizer
 from model import rope_frequencies
-from process import InputError
+from nanocot.models import build, pretrained
+from nanocot.process import InputError
+from nanocot.rows import tokenizer
 
 REAL = ["gpt2", "EleutherAI/gpt-neo-125m", SMOL]
 

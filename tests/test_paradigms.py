@@ -9,18 +9,17 @@ import torch.nn.functional as F
 from conftest import SMOL
 from torch.testing import assert_close
 
-import build
 import lora
-import pretrained
-import tokenizer
 import train_coconut
 import train_codi
 import train_cot
 import train_distill
 import train_icot
-from batches import Limits, encode
-from examples import Example
 from model import BOT, EOT, PAUSE
+from nanocot.models import build, pretrained
+from nanocot.rows import tokenizer
+from nanocot.rows.batches import Limits, encode
+from nanocot.rows.examples import Example
 from objective import answer_start
 
 ROWS = [

@@ -11,11 +11,11 @@ from test_paradigms import EOS, LIMITS, ROWS, SEP
 from torch.testing import assert_close
 
 import lora
-import pretrained
-import runs
-import tokenizer
 import train_soft
-from batches import encode
+from nanocot.models import pretrained
+from nanocot.rows import tokenizer
+from nanocot.rows.batches import encode
+from nanocot.runs import folder as runs
 
 CHOICES = [0, 3, train_soft.SELECTORS + 1, 3]
 

@@ -13,9 +13,9 @@ from conftest import QUICK, error_of, results_of, write_dialogues, write_sums
 from test_training import PARADIGMS, train
 from torch.testing import assert_close
 
-import build
-import runs
-import settings
+from nanocot.models import build
+from nanocot.runs import folder as runs
+from nanocot.runs import settings
 from tools import probe, study, study_plan, study_report
 
 SHORT = [*QUICK, "--k", "3"]

@@ -13,17 +13,17 @@ import torch
 from conftest import CPU, QUICK, ROOT, SMOL, error_of, launch, results_of, run_script, write_dialogues, write_sums
 from torch.testing import assert_close
 
-import build
 import eval as evaluation
 import lora
-import runs
 import train_coconut
 import train_codi
 import train_cot
 import train_distill
 import train_icot
 import train_soft
-import training
+from nanocot.models import build
+from nanocot.runs import folder as runs
+from nanocot.runs import training
 
 PARADIGMS = {"no-cot": (train_cot, ["--no-cot"]), "cot": (train_cot, []), "icot": (train_icot, []),
              "distill": (train_distill, []), "coconut": (train_coconut, []), "codi": (train_codi, []),

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from conftest import QUICK, error_of, launch, results_of, write_dialogues, write_sums
 
-import runs
 import train_codi
+from nanocot.runs import folder as runs
 from tools import write_chains
 
 

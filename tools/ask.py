@@ -11,14 +11,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import lora
-import runs
-from batches import check_lengths
-from build import load_run
-from data_files import text_of
 from eval import predict
-from examples import Example
-from process import InputError, command, join
-from settings import Parser
+from nanocot.models.build import load_run
+from nanocot.process import InputError, command, join
+from nanocot.rows.batches import check_lengths
+from nanocot.rows.examples import Example
+from nanocot.rows.files import text_of
+from nanocot.runs import folder as runs
+from nanocot.runs.settings import Parser
 
 
 @command()

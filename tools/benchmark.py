@@ -25,17 +25,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-import build
-import data_files
 import lora
-import ops
-import settings
-import training
-from batches import Batch, encode
 from eval import answer, predict
 from loss import fused_cross_entropy
-from process import command, join
-from run_state import Run, start
+from nanocot.models import build
+from nanocot.models import kernels as ops
+from nanocot.process import command, join
+from nanocot.rows import files as data_files
+from nanocot.rows.batches import Batch, encode
+from nanocot.runs import settings, training
+from nanocot.runs.run import Run, start
 
 PARADIGMS = ["no-cot", "cot", "icot", "distill", "coconut", "codi"]
 ICOT_STAGE = 8  # tokens removed. Coconut is timed in its last stage

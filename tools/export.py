@@ -16,11 +16,11 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import lora
-import pretrained
-import runs
-from build import load_run
-from process import InputError, command, say
-from settings import Parser
+from nanocot.models import pretrained
+from nanocot.models.build import load_run
+from nanocot.process import InputError, command, say
+from nanocot.runs import folder as runs
+from nanocot.runs.settings import Parser
 
 
 @command()

@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from batches import Batch
 from model import BOT, EOT, Tokens, Transformer
-from process import InputError
+from nanocot.process import InputError
+from nanocot.rows.batches import Batch
 
 
 def load(args: Namespace, ours: Transformer, device: torch.device) -> Any:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from process import InputError, command, say
-from settings import Parser
+from nanocot.process import InputError, command, say
+from nanocot.runs.settings import Parser
 from tools import probe, study
 from tools.study_plan import METHODS, tiny
 

@@ -21,17 +21,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import build
 import lora
-import metrics
-import runs
-import settings
-from batches import Batch, encode
-from build import Solver
 from eval import score
-from examples import Example
 from model import BOT, EOT, State
-from process import command, join, say
+from nanocot.models import build
+from nanocot.models.build import Solver
+from nanocot.process import command, join, say
+from nanocot.rows.batches import Batch, encode
+from nanocot.rows.examples import Example
+from nanocot.rows.values import NUMBER, parse
+from nanocot.runs import folder as runs
+from nanocot.runs import settings
 from tools import probe_report
 
 MOST_CHAINS = 14  # of one question: all of MATMUL's, up to k = 5
@@ -99,9 +99,9 @@ def values(row: Example) -> dict[str, list[float]]:
     steps = [(i, step) for chain in row.chains[:MOST_CHAINS] for i, step in enumerate(chain, 1)]
     for i, step in [*steps, (0, "answer=" + row.answer)]:
         name, _, value = step.rpartition("=")
-        if isinstance(matrix := metrics.parse(value), list):
+        if isinstance(matrix := parse(value), list):
             found[name] = [float(entry) for entry in re.findall(r"-?\d+\.?\d*", str(matrix))]
-        elif (numbers := metrics.NUMBER.findall(step)) and not isinstance(last := metrics.parse(numbers[-1]), str):
+        elif (numbers := NUMBER.findall(step)) and not isinstance(last := parse(numbers[-1]), str):
             found.setdefault(f"step {i}" if i else "answer", [np.arcsinh(float(last))])  # type: ignore[arg-type]
     return found
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from process import say
+from nanocot.process import say
 
 
 def show(found: dict, out: Path) -> None:

@@ -21,8 +21,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from process import InputError, command, say
-from settings import MAY_CHANGE, POSITIVE, Parser
+from nanocot.process import InputError, command, say
+from nanocot.runs.settings import MAY_CHANGE, POSITIVE, Parser
 from tools import study_plan, study_report
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-import data_files
-import metrics
-import runs
-from build import load_run
 from eval import score
-from process import join, say
-from tools.bertscore import bertscore
+from nanocot.models.build import load_run
+from nanocot.process import join, say
+from nanocot.rows import files as data_files
+from nanocot.runs import folder as runs
+from nanocot.scores import metrics
+from nanocot.scores.bertscore import bertscore
 from tools.study_plan import METHODS, Cell
 
 Found = dict[Cell, list[dict]]  # each finished seed's results

@@ -26,11 +26,12 @@ import filelock
 import openai
 from tqdm import tqdm
 
-import data_files
-import runs
-import settings
-from examples import Example, Task
-from process import InputError, command, say
+from nanocot.process import InputError, command, say
+from nanocot.rows import files as data_files
+from nanocot.rows.examples import Example
+from nanocot.rows.task import Task
+from nanocot.runs import folder as runs
+from nanocot.runs import settings
 from tools.chain_prompts import judge, request
 
 ATTEMPTS, FIRST_WAIT = 8, 1.0  # for one row while the server is busy; seconds, doubling up to a minute

@@ -5,8 +5,8 @@ from checking import LIMITS, ROWS, check, flags_of, noise, small_batch, small_mo
 
 import train_coconut
 import train_distill
-from build import Solver
-from tokenizer import of_bytes
+from nanocot.models.build import Solver
+from nanocot.rows.tokenizer import of_bytes
 from tools import probe
 
 

@@ -4,9 +4,9 @@ import numpy as np
 from checking import LIMITS, RNG, ROWS, check, flags_of, small_batch
 
 import train_icot
-from batches import encode
-from run_state import Run
-from tokenizer import of_bytes
+from nanocot.rows.batches import encode
+from nanocot.rows.tokenizer import of_bytes
+from nanocot.runs.run import Run
 
 
 def stages(steps, warm_up_end=None, **flags):

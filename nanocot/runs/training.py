@@ -13,17 +13,17 @@ import torch.distributed as dist
 from torch import Tensor
 from tqdm import tqdm
 
-import build
 import lora
-import runs
-from batches import Batch, encode, gives_away, rows_of_step
-from display import plot_curves
 from eval import evaluate, held_out_loss, report, score
-from examples import at_hand
+from nanocot.models import build
+from nanocot.process import RANK, WORLD, InputError, gather, say
+from nanocot.rows.batches import Batch, encode, gives_away, rows_of_step
+from nanocot.rows.examples import at_hand
+from nanocot.runs import folder as runs
+from nanocot.runs.display import plot_curves
+from nanocot.runs.optimizers import schedule
+from nanocot.runs.run import Run, save
 from objective import answer_loss, chain_loss
-from optimizer import schedule
-from process import RANK, WORLD, InputError, gather, say
-from run_state import Run, save
 
 SAVE_EVERY = 300  # seconds, besides after each validation
 

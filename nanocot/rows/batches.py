@@ -10,11 +10,11 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from examples import Example, at_hand
-from metrics import NUMBER, parse
 from model import Tokens
-from process import RANK, WORLD, InputError, say
-from tokenizer import Tokenizer
+from nanocot.process import RANK, WORLD, InputError, say
+from nanocot.rows.examples import Example, at_hand
+from nanocot.rows.tokenizer import Tokenizer
+from nanocot.rows.values import NUMBER, parse
 
 
 @dataclass

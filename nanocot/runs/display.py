@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-import runs
-from batches import Batch
-from metrics import ROUGES
 from model import BOT, EOT
-from process import say
-from tokenizer import Tokenizer
+from nanocot.process import say
+from nanocot.rows.batches import Batch
+from nanocot.rows.tokenizer import Tokenizer
+from nanocot.runs import folder as runs
+from nanocot.scores.metrics import ROUGES
 
 WIDTH = 100  # columns
 COSTS = {"output_tokens": "output tokens", "passes": "sequential passes", "latency_ms": "ms a row alone",

@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-import data_files
 import data_gsm8k
 import data_samsum
-from examples import Task
-from process import InputError
-from runs import read_config
+from nanocot.process import InputError
+from nanocot.rows import files as data_files
+from nanocot.rows.task import Task
+from nanocot.runs.folder import read_config
 
 DATASETS = {"matmul": "data_matmul", "gsm8k": "data_gsm8k", "gsm8k-original": "data_gsm8k", "samsum": "data_samsum"}
 TINY = {"steps": 1500, "batch_size": 64, "lr": 3e-3, "muon_lr": 0.01, "warm_up": 0.6, "evals": 10, "eval_batch": 500}

@@ -1,29 +1,15 @@
 """Scores from 0 to 100 with their 95% intervals and trivial baselines: exact match and ROUGE."""
 
-import json
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
-from fractions import Fraction
 
 import numpy as np
 
-from examples import Example, at_hand
+from nanocot.rows.examples import Example, at_hand
+from nanocot.rows.values import parse
 
-NUMBER = re.compile(r"(?<![\d.])-?\$?(?:\d+/[1-9]\d*|(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)")
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
-
-
-def parse(text: str) -> Fraction | list | str:
-    """What an answer is compared by: a number's value (2,125 36. $18 -3 2/5), a matrix's entries, or else its words."""
-    text = " ".join(text.split())
-    if NUMBER.fullmatch(text) and not re.match(r"0\d", text) and len(text) < 4000:  # 007 is a code, not seven
-        return Fraction(text.replace(",", "").replace("$", ""))
-    try:
-        return json.loads(text) if text.startswith("[[") else text
-    except ValueError:
-        return text
 
 
 def exact_match(predictions: list[str], answers: list[str]) -> dict:

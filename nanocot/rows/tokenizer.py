@@ -11,8 +11,8 @@ import tiktoken
 import tiktoken.load
 from tiktoken_ext.openai_public import r50k_pat_str
 
-import pretrained
-from process import InputError
+from nanocot.models import pretrained
+from nanocot.process import InputError
 
 
 @dataclass

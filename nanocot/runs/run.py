@@ -12,16 +12,18 @@ from platform import python_version
 import torch
 from torch import Tensor
 
-import build
-import data_files
 import lora
-import metrics
-import runs
-from batches import check_lengths, measure
-from build import Extra, Reason, Solver
-from examples import Task, at_hand, hold_out
-from optimizer import make_optimizers
-from process import RANK, InputError, gather, join, say
+from nanocot.models import build
+from nanocot.models.build import Extra, Reason, Solver
+from nanocot.process import RANK, InputError, gather, join, say
+from nanocot.rows import files as data_files
+from nanocot.rows.batches import check_lengths, measure
+from nanocot.rows.examples import at_hand
+from nanocot.rows.splits import hold_out
+from nanocot.rows.task import Task
+from nanocot.runs import folder as runs
+from nanocot.runs.optimizers import make_optimizers
+from nanocot.scores import metrics
 
 SAVED = ("step", "stage", "last_stage", "warm_up_end", "best", "seconds", "samples")
 

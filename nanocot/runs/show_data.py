@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-import data_files
-import settings
-from process import InputError, command, say
+from nanocot.process import InputError, command, say
+from nanocot.rows import files as data_files
+from nanocot.runs import settings
 
 
 @command()

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModel, AutoTokenizer
 
-from metrics import mean_and_interval
 from model import Linear
+from nanocot.scores.metrics import mean_and_interval
 
 
 @torch.no_grad()

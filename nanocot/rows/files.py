@@ -1,21 +1,17 @@
 """Examples in files: `question||chain #### answer` text, JSON, JSON Lines and CSV. docs/data.md has the formats."""
 
 import csv
-import hashlib
 import json
-import os
 import re
-import shutil
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from examples import Example, hold_out, split
-from metrics import NUMBER
-from process import InputError, say
-from runs import atomic
+from nanocot.process import InputError, say
+from nanocot.rows.examples import Example
+from nanocot.rows.splits import hold_out, split
+from nanocot.rows.values import NUMBER
+from nanocot.storage import atomic
 
 SPLITS = {"train": ["train"], "valid": ["valid", "val", "validation"], "test": ["test"]}
 SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv")
@@ -174,28 +170,3 @@ def as_record(row: Example, summaries: bool) -> dict:
 def write(path: Path, rows: Iterable[Example], summaries: bool) -> None:
     with atomic(path) as file:
         file.writelines(json.dumps(as_record(row, summaries)).encode() + b"\n" for row in rows)
-
-
-def cache(name: str) -> Path:
-    return Path(os.environ.get("NANOCOT_CACHE") or Path.home() / ".cache" / "nanocot") / name
-
-
-def download(folder: Path, files: dict[str, tuple[str, str]]) -> Path:
-    """Fill `folder` with {name: (url, sha256 or "")}, once. A file appears there whole and checked, or not at all."""
-    for name, (url, sha256) in files.items():
-        if (folder / name).exists():
-            with (folder / name).open("rb") as kept:
-                if sha256 and hashlib.file_digest(kept, "sha256").hexdigest() != sha256:
-                    raise InputError(f"{folder / name} fails its checksum. Delete it, or name its folder as --data")
-            continue
-        try:
-            with urllib.request.urlopen(url, timeout=30) as response, atomic(folder / name) as file:
-                say(f"Downloading {url}")
-                shutil.copyfileobj(response, file)
-                file.seek(0)
-                if response.length or sha256 and hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                    raise OSError("it arrived cut short, or fails its checksum")
-        except (OSError, HTTPException) as error:
-            missing = " ".join(link for other, (link, _) in files.items() if not (folder / other).exists())
-            raise InputError(f"cannot download {name} ({error}). Put these files in {folder}: {missing}") from None
-    return folder

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 import data_matmul
 import lora
-import pretrained
-import runs
-from batches import Limits
 from model import Config, State, Tokens, Transformer
-from process import InputError
-from tokenizer import Tokenizer, of_bytes, of_model
+from nanocot.models import pretrained
+from nanocot.process import InputError
+from nanocot.rows.batches import Limits
+from nanocot.rows.tokenizer import Tokenizer, of_bytes, of_model
+from nanocot.runs import folder as runs
 
 Reason = Callable[[Transformer, Tokens, Namespace], State]  # a script's own: all that precedes what the model writes
 Extra = Callable[[int], dict[str, nn.Module]]  # and the modules that it adds to a model of some width

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from model import Config, Transformer
-from process import InputError
+from nanocot.process import InputError
 
 # Our modules' names in each family's files: (the prefix of all but the head, the name of the blocks, the rest).
 GPT = {"embedding": "wte", "position": "wpe", "norm": "ln_f", "attention_norm": "ln_1", "mlp_norm": "ln_2",

@@ -1,0 +1,1 @@
+"""Models in and out: pretrained weights, their tokenizers, and fast kernels."""

@@ -1,0 +1,1 @@
+"""From files to batches: examples, their readers, tokens and lengths."""
