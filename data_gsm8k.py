@@ -9,14 +9,14 @@
     answer    31
 """
 
-from argparse import Namespace
-
+from nanocot import DataSettings, Example, Task, show_data
 from nanocot.rows.downloads import cache, download
-from nanocot.rows.examples import Example
 from nanocot.rows.files import read_splits
-from nanocot.rows.task import Task
 
-RAW, LFS = "https://raw.githubusercontent.com", "https://media.githubusercontent.com/media"
+NAMES = ["gsm8k", "gsm8k-original"]
+
+RAW = "https://raw.githubusercontent.com"
+LFS = "https://media.githubusercontent.com/media"
 AUG = "da03/Internalize_CoT_Step_by_Step/e06a32ee5e4cd117171daeb4755d2a97ece62761/data/gsm8k"
 ORIGINAL = f"{RAW}/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data"
 AUG_FILES = {
@@ -28,23 +28,35 @@ ORIGINAL_FILES = {
     "train.jsonl": (f"{ORIGINAL}/train.jsonl", "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"),
     "test.jsonl": (f"{ORIGINAL}/test.jsonl", "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"),
 }
-PAPER = {"lora_rank": 128, "lora_alpha": 32, "lora_dropout": 0.1, "batch_size": 128,  # the paper's
-         "epochs": 10, "lr": 8e-4, "weight_decay": 0.1, "clip": 2.0,  # CODI's, on Llama
-         "evals": 20}  # ours  # fmt: skip
+PAPER = {
+    # The paper's:
+    "lora_rank": 128,
+    "lora_alpha": 32,
+    "lora_dropout": 0.1,
+    "batch_size": 128,
+    # CODI's, on Llama:
+    "epochs": 10,
+    "lr": 8e-4,
+    "weight_decay": 0.1,
+    "clip": 2.0,
+    # Ours:
+    "evals": 20,
+}
 
 
 def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
     """For any questions and answers: the user's own get the same defaults."""
-    return Task(train, valid, test, defaults={"model": "gpt2"} | (PAPER if paper else {"valid_limit": 200}))
+    if paper:
+        return Task(train, valid, test, defaults={"model": "gpt2"}, preset=PAPER)
+    return Task(train, valid, test, defaults={"model": "gpt2", "valid_limit": 200})
 
 
-def load(args: Namespace) -> Task:
-    files = AUG_FILES if args.data == "gsm8k" else ORIGINAL_FILES
-    splits, _ = read_splits(download(cache(args.data), files), skip_bad=True)
-    return make_task(*splits, paper=bool(args.preset))
+def load(config: DataSettings) -> Task:
+    files = AUG_FILES if config.data == "gsm8k" else ORIGINAL_FILES
+    folder = download(cache(config.data), files)
+    splits, _ = read_splits(folder, skip_bad=True)
+    return make_task(*splits, paper=bool(config.preset))
 
 
 if __name__ == "__main__":
-    from nanocot.runs.show_data import show_data
-
     show_data("gsm8k")

@@ -13,35 +13,48 @@ Only the factors are stored. Text, products and chains are made when a row is as
 import math
 import re
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
-from nanocot.process import InputError, say
-from nanocot.rows.examples import Example
-from nanocot.rows.task import Task
-from nanocot.rows.tokenizer import Tokenizer
+from nanocot import DataSettings, Example, InputError, Task, Tokenizer, say, show_data
 
 HELD_OUT = 1000  # rows in each of validation and test
-PAPER = {"model": "gpt2", "lora_rank": 128, "lora_alpha": 32, "lora_dropout": 0.1, "batch_size": 128,  # the paper's
-         "thoughts": 6, "thoughts_per_step": 2,  # CODI's and Coconut's
-         "epochs": 10, "lr": 8e-4, "weight_decay": 0.1, "clip": 2.0}  # CODI's, on Llama  # fmt: skip
+TRAIN_SIZE = 400_000
+PAPER = {
+    # The paper's:
+    "model": "gpt2",
+    "lora_rank": 128,
+    "lora_alpha": 32,
+    "lora_dropout": 0.1,
+    "batch_size": 128,
+    # CODI's and Coconut's:
+    "thoughts": 6,
+    "thoughts_per_step": 2,
+    # CODI's, on Llama:
+    "epochs": 10,
+    "lr": 8e-4,
+    "weight_decay": 0.1,
+    "clip": 2.0,
+}
 
 
 class OnDemand(Sequence):
     """A list whose items are made when they are asked for."""
 
     def __init__(self, length: int, make: Callable[[int], Any]):
-        self.indices, self.make = range(length), make
+        self.indices = range(length)
+        self.make = make
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, i: Any) -> Any:
-        return [self.make(j) for j in self.indices[i]] if isinstance(i, slice) else self.make(self.indices[i])
+        if isinstance(i, slice):
+            return [self.make(j) for j in self.indices[i]]
+        return self.make(self.indices[i])
 
 
 @cache
@@ -66,11 +79,13 @@ def chain(factors: np.ndarray, rank: int) -> list[str]:
     def multiply(start: int, stop: int, rank: int) -> np.ndarray:
         if stop - start == 1:
             return factors[start]
-        middle = stop - 1
-        while rank >= (count := bracketings(middle - start) * bracketings(stop - middle)):
-            middle, rank = middle - 1, rank - count
-        left, right = divmod(rank, bracketings(stop - middle))
-        product = multiply(start, middle, left) @ multiply(middle, stop, right)
+        for middle in range(stop - 1, start, -1):  # where the outermost product divides the factors
+            count = bracketings(middle - start) * bracketings(stop - middle)
+            if rank < count:
+                break
+            rank -= count
+        left_rank, right_rank = divmod(rank, bracketings(stop - middle))
+        product = multiply(start, middle, left_rank) @ multiply(middle, stop, right_rank)
         steps.append(f"{label(start, stop)}={text(product)}")
         return product
 
@@ -80,72 +95,104 @@ def chain(factors: np.ndarray, rank: int) -> list[str]:
 
 def example(factors: np.ndarray) -> Example:
     """The row for [k, n, n] factors."""
-    factors, count = factors.astype(object), bracketings(len(factors))  # Python's integers cannot overflow
-    length = min(count, sys.maxsize)  # no list is longer, so past k = 36 the chains are an evenly spaced choice
+    factors = factors.astype(object)  # Python's integers cannot overflow
     question = " ".join(f"{label(i, i + 1)}={text(factor)}" for i, factor in enumerate(factors))
-    chains = OnDemand(length, lambda i: chain(factors, i * count // length))
+    count = bracketings(len(factors))
+    listed = min(count, sys.maxsize)  # no list is longer, so past k = 36 the chains are an evenly spaced choice
+    chains = OnDemand(listed, lambda i: chain(factors, i * count // listed))
     return Example(question, chains, text(reduce(np.matmul, factors)))
 
 
 def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
-    """Distinct questions, [rows, k, n, n]: test, validation, then training. The first two ignore `train_size`."""
-    rng, base, size = np.random.default_rng(0), 2 * max_entry + 1, k * n * n
-    digits = min(size, int(62 / math.log2(base)))  # a question's first entries are the digits of a distinct number
-    spare = base**digits - 2 * HELD_OUT
-    train_size = train_size or max(min(400_000, spare), 1)
+    """Distinct questions, [rows, k, n, n]: test, validation, then training. The first two ignore `train_size`.
+
+    Each question has a code of its own, whose digits are its first entries. Any further entries are drawn freely.
+    """
+    base = 2 * max_entry + 1
+    size = k * n * n
+    digits = min(size, int(62 / math.log2(base)))  # so that a code fits in 64 bits
+    code_count = base**digits
+    spare = code_count - 2 * HELD_OUT
+    train_size = train_size or max(min(TRAIN_SIZE, spare), 1)
     if train_size > spare:
-        raise InputError(f"--k {k} --n {n} --max-entry {max_entry} has only {base**digits:,} questions: too few for "
-                         f"{train_size:,} training rows and {2 * HELD_OUT:,} held out")  # fmt: skip
-    held_out = rng.choice(base**digits, 2 * HELD_OUT, replace=False)
-    others = np.random.default_rng(1).choice(base**digits, train_size + 2 * HELD_OUT, replace=False)
-    codes = np.concatenate([held_out, others[~np.isin(others, held_out)][:train_size]])
+        raise InputError(
+            f"--k {k} --n {n} --max-entry {max_entry} has only {code_count:,} questions: too few for "
+            f"{train_size:,} training rows and {2 * HELD_OUT:,} held out"
+        )
+
+    rng = np.random.default_rng(0)
+    held_out = rng.choice(code_count, 2 * HELD_OUT, replace=False)
+    candidates = np.random.default_rng(1).choice(code_count, train_size + 2 * HELD_OUT, replace=False)
+    training = candidates[~np.isin(candidates, held_out)][:train_size]
+    codes = np.concatenate([held_out, training])
+
     entries = rng.integers(base, size=(len(codes), size), dtype=np.min_scalar_type(-2 * base))
     for i in range(digits):
         codes, entries[:, i] = np.divmod(codes, base)
     return (entries - max_entry).reshape(-1, k, n, n)
 
 
-def tiny_tokenizer(k: int, n: int, max_entry: int) -> Tokenizer:
-    """One token for a label or a number, and none for brackets and commas. Where products can pass 99, a number is its
-    first digit and then a token for each further digit."""
-    bound = n ** (k - 1) * max_entry**k
-    words = ["####", "<eos>", *(label(i, j) for i in range(k) for j in range(i + 1, k + 1))]
-    digits = [*map(str, range(-9, 10)), *(f"_{digit}" for digit in range(10))]
-    words += map(str, range(-bound, bound + 1)) if bound <= 99 else digits
+def tiny_tokenizer(config: DataSettings) -> Tokenizer:
+    """One token for a label or a number, and none for brackets and commas.
+
+    Where products can pass 99, a number is its first digit and then a token for each further digit: -12 is -1 _2.
+    """
+    k = config.k
+    n = config.n
+    largest = n ** (k - 1) * config.max_entry**k
+    by_digit = largest > 99
+    words = ["####", "<eos>"]
+    words += [label(start, stop) for start in range(k) for stop in range(start + 1, k + 1)]
+    if by_digit:
+        words += [str(first) for first in range(-9, 10)]
+        words += [f"_{further}" for further in range(10)]
+    else:
+        words += [str(number) for number in range(-largest, largest + 1)]
     ids = {word: i for i, word in enumerate(words)}
 
     def encode(string: str) -> list[int]:
-        if bound > 99:
+        if by_digit:
             string = re.sub(r"\b\d+", lambda number: " _".join(number[0]), string)
         try:
             return [ids[word] for word in re.findall(r"[^][,=\s]+", string)]
         except KeyError as error:
-            raise InputError(f"this model knows MATMUL up to k={k} and entries to {max_entry}, not {error}") from None
+            known = f"MATMUL up to k={k} and entries to {config.max_entry}"
+            raise InputError(f"this model knows {known}, not {error}") from None
+
+    def as_matrix(numbers: re.Match) -> str:
+        entries = [int(number) for number in numbers[0].split()]
+        return text(np.array(entries, object).reshape(n, n))
 
     def decode(tokens: list[int]) -> str:
         spaced = " ".join(words[token] for token in tokens).replace(" _", "")
-        matrix = rf"(?<!\S)-?\d+(?: -?\d+){{{n * n - 1}}}(?!\S)"
-        bracketed = re.sub(matrix, lambda m: text(np.array([*map(int, m[0].split())], object).reshape(n, n)), spaced)
-        return re.sub(r"(?<=\w) (?=\[)", "=", bracketed)
+        numbers_of_one_matrix = rf"(?<!\S)-?\d+(?: -?\d+){{{n * n - 1}}}(?!\S)"
+        bracketed = re.sub(numbers_of_one_matrix, as_matrix, spaced)
+        return re.sub(r"(?<=\w) (?=\[)", "=", bracketed)  # between a label and its matrix
 
     return Tokenizer(encode, decode, len(words), sep=0, eos=1)
 
 
-def load(args: Namespace) -> Task:
-    max_entry = args.max_entry or (9 if args.preset else 1)
-    factors = draw(args.k, args.n, max_entry, args.train_size)
-    rows = OnDemand(len(factors), lambda i: example(factors[i]))
-    train = OnDemand(len(factors) - 2 * HELD_OUT, lambda i: rows[2 * HELD_OUT + i])
-    # Ours: a stage for each step, and CODI's <bot> and thoughts take just the places of the chain's tokens.
-    defaults = {"model": "tiny", "max_entry": max_entry, "stages": max(args.k - 2, 1),
-                "thoughts_per_step": args.n**2, "thoughts": max(args.k - 2, 1) * (args.n**2 + 1) - 1}  # fmt: skip
-    if not args.preset:
+def load(config: DataSettings) -> Task:
+    max_entry = config.max_entry or (9 if config.preset else 1)
+    if not config.preset:
         say(f"A scaled-down setting (entries -{max_entry}..{max_entry}); for the paper's, add --preset paper.")
-    defaults |= PAPER if args.preset else {}
-    return Task(train, rows[HELD_OUT : 2 * HELD_OUT], rows[:HELD_OUT], defaults=defaults)
+    factors = draw(config.k, config.n, max_entry, config.train_size)
+    test = [example(each) for each in factors[:HELD_OUT]]
+    valid = [example(each) for each in factors[HELD_OUT : 2 * HELD_OUT]]
+    training_factors = factors[2 * HELD_OUT :]
+    train = OnDemand(len(training_factors), lambda i: example(training_factors[i]))
+
+    chain_steps = max(config.k - 2, 1)
+    step_tokens = 1 + config.n**2  # a label and its matrix
+    defaults = {
+        "model": "tiny",
+        "max_entry": max_entry,
+        "stages": chain_steps,
+        "thoughts_per_step": config.n**2,
+        "thoughts": chain_steps * step_tokens - 1,  # with CODI's <bot>, just the places of the chain's tokens
+    }
+    return Task(train, valid, test, defaults=defaults, preset=PAPER if config.preset else {})
 
 
 if __name__ == "__main__":
-    from nanocot.runs.show_data import show_data
-
     show_data("matmul")

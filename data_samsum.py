@@ -11,69 +11,98 @@ tools/write_chains.py does the same with any model. Here it is made by rule, so 
 """
 
 import re
-from argparse import Namespace
 
-from nanocot.process import say
+from nanocot import DataSettings, Example, Task, say, show_data, split
 from nanocot.rows.downloads import cache, download
-from nanocot.rows.examples import Example
 from nanocot.rows.files import SPLITS, find, read_splits
-from nanocot.rows.splits import split
-from nanocot.rows.task import Task
 
 HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
 FILES = {f"{name}.csv": (f"{HUB}/{name}.csv", "") for name in ("train", "validation", "test")}
-PAPER = {"model": "EleutherAI/gpt-neo-1.3B", "lora_rank": 16, "lr": 3e-5, "batch_size": 32, "micro_batch": 4,
-         "clip": 1.0, "epochs": 8, "remove_per_epoch": 8, "reset": "epoch",  # the paper's
-         "smoothing": 4.0,  # Implicit CoT's
-         "lora_alpha": 32, "final_share": 0.125, "evals": 16, "eval_batch": 16}  # ours  # fmt: skip
+DEFAULTS = {"model": "gpt2", "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
+PAPER = {
+    # The paper's:
+    "model": "EleutherAI/gpt-neo-1.3B",
+    "lora_rank": 16,
+    "lr": 3e-5,
+    "batch_size": 32,
+    "micro_batch": 4,
+    "clip": 1.0,
+    "epochs": 8,
+    "remove_per_epoch": 8,
+    "reset": "epoch",
+    # Implicit CoT's:
+    "smoothing": 4.0,
+    # Ours:
+    "lora_alpha": 32,
+    "final_share": 0.125,
+    "evals": 16,
+    "eval_batch": 16,
+}
+
 COMMON = "a an and are at be but for has have he her his i in is it of on she that the they to was will with".split()
-WORDS, LINE_WORDS = 42, 20  # of all key points and of one, which brings the scratchpad to about 64 tokens
+WORDS = 42  # in all key points, which brings the scratchpad to about 64 tokens
+LINE_WORDS = 20  # in one
 
 
 def stems(text: str) -> set[str]:
     return {word[:5] for word in re.findall(r"\w+", text.lower()) if word not in COMMON}
 
 
-def scratchpad(dialogue: str, summary: str) -> list[str]:
+def key_points(dialogue: str, summary: str) -> list[str]:
     """Take the lines that cover most of the summary's words, one by one. The summary chooses; it is never quoted."""
-    lines = [words[:LINE_WORDS] for line in dialogue.split("\n") if (words := line.split())]
-    covers = {i: stems(" ".join(words)) for i, words in enumerate(lines)}
+    lines = [line.split()[:LINE_WORDS] for line in dialogue.split("\n") if line.strip()]
+    covers = {i: stems(" ".join(words)) for i, words in enumerate(lines)}  # of the lines not yet taken
+    wanted = stems(summary)
+    words_left = WORDS
     chosen: list[int] = []
-    wanted, left = stems(summary), WORDS
-    while fitting := [i for i in covers if len(lines[i]) <= left]:
+    while fitting := [i for i in covers if len(lines[i]) <= words_left]:
         best = max(fitting, key=lambda i: len(covers[i] & wanted))
-        if chosen and not covers[best] & wanted:
+        adds_nothing = not covers[best] & wanted
+        if chosen and adds_nothing:
             break
         chosen.append(best)
-        wanted, left = wanted - covers.pop(best), left - len(lines[best])
-    speakers = list(dict.fromkeys(re.findall(r"^([^:\n]{1,30}):", dialogue, re.MULTILINE)))[:4]
-    plan = f"Plan: sum up {' and '.join(speakers) or 'the text'} in {len(chosen)} key point{'s' * (len(chosen) != 1)}."
-    return [plan, *("- " + " ".join(lines[i]) for i in sorted(chosen))]
+        wanted -= covers.pop(best)
+        words_left -= len(lines[best])
+    return [" ".join(lines[i]) for i in sorted(chosen)]
+
+
+def scratchpad(dialogue: str, summary: str) -> list[str]:
+    points = key_points(dialogue, summary)
+    names = re.findall(r"^([^:\n]{1,30}):", dialogue, re.MULTILINE)
+    speakers = list(dict.fromkeys(names))[:4]
+    subject = " and ".join(speakers) or "the text"
+    unit = "key point" if len(points) == 1 else "key points"
+    plan = f"Plan: sum up {subject} in {len(points)} {unit}."
+    return [plan, *(f"- {point}" for point in points)]
 
 
 def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
     """For any dialogues and summaries: the user's own get the same defaults, and the same plans if they bring none."""
-    if empty := [row for row in train if not row.question]:
+    empty = [row for row in train if not row.question]
+    if empty:
         say(f"Skipped {len(empty)} training rows with an empty dialogue, the first at {empty[0].source}.")
         train = [row for row in train if row.question]
-    for name, rows in (("training", train), ("validation", valid)):
+
+    for name, rows in {"training": train, "validation": valid}.items():
         if not any(row.chains for row in rows):
             say(f"The {name} chains are rule-made: a plan, and lines of the dialogue as key points.")
             for row in rows:
                 row.chains = [scratchpad(row.question, row.answer)]
-    defaults = PAPER if paper else {"model": "gpt2", "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
-    return Task(train, valid, test, summaries=True, defaults=defaults)
+
+    if paper:
+        return Task(train, valid, test, summaries=True, preset=PAPER)
+    return Task(train, valid, test, summaries=True, defaults=DEFAULTS)
 
 
-def load(args: Namespace) -> Task:
+def load(config: DataSettings) -> Task:
     folder = cache("samsum")
     if not all(find(folder, name) for name in SPLITS):  # the authors' own JSON files do as well
         download(folder, FILES)
-    splits, _ = read_splits(folder, skip_bad=True)
-    return make_task(*(split(splits[0]) if args.preset else splits), paper=bool(args.preset))
+    (train, valid, test), _ = read_splits(folder, skip_bad=True)
+    if config.preset:  # the paper takes all three from the training rows
+        train, valid, test = split(train)
+    return make_task(train, valid, test, paper=bool(config.preset))
 
 
 if __name__ == "__main__":
-    from nanocot.runs.show_data import show_data
-
     show_data("samsum")

@@ -1,56 +1,172 @@
-"""The output projection and cross-entropy, fused: sum_i weight_i * CE(hidden_i @ head.T, target_i).
+"""The terms that every method's loss is made of, and the fused cross-entropy beneath them.
 
-Logits are the largest tensor in training, tokens x vocabulary, and the plain version keeps three of that size. But
-their gradient is known at once: weight * (softmax - one_hot). So the forward pass takes a chunk of tokens, turns
-its logits into that gradient in place, carries it back to `hidden` and `head`, and lets it go.
+    question   chain   ####   answer   <eos>
+               |----------|   |------------|
+                chain_loss     answer_loss        alignment is where the answer starts
+
+Each term takes a State whose latest read ends with `batch.answer`. Of a batch it needs, as lists of tokens for each
+row, `question`, `chain` and `answer`, which begins with ####. A batch may be one part of `batch.whole`, the rows of an
+optimiser step. Each term is a mean over that whole, so the parts' terms add up to the same however it is split.
 """
 
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from nanocot.models import kernels as ops
+if TYPE_CHECKING:
+    from nanocot import Batch
+    from nanocot.model import State, Tokens, Transformer
+
+Terms = dict[str, Tensor]  # a loss, as the named terms that add up to it
+
+
+def total(terms: Terms) -> Tensor:
+    return torch.stack(list(terms.values())).sum()
+
+
+def cot_loss(model: Transformer, batch: Batch) -> Terms:
+    """Plain chain of thought: read it all, and predict each token of the chain and of the answer."""
+    state = model.read(batch.question, batch.chain, batch.answer)
+    return {
+        "chain": chain_loss(model, state, batch),
+        "answer": answer_loss(model, state, batch),
+    }
+
+
+def chain_loss(model: Transformer, state: State, batch: Batch) -> Tensor:
+    """Mean CE on the chain, and on the #### that ends it. The first token is predicted from whatever came before."""
+    targets = [chain + [model.sep] for chain in batch.chain]
+    tokens_after = [len(answer) for answer in batch.answer]
+    count = sum(len(chain) + 1 for chain in batch.whole.chain)
+    return cross_entropy(model, state, targets, tokens_after, count)
+
+
+def answer_loss(model: Transformer, state: State, batch: Batch) -> Tensor:
+    """Mean CE on the answer, and on the <eos> that ends it."""
+    targets = [answer[1:] + [model.eos] for answer in batch.answer]
+    tokens_after = [0] * len(batch)
+    count = sum(len(answer) for answer in batch.whole.answer)
+    return cross_entropy(model, state, targets, tokens_after, count)
+
+
+def cross_entropy(model: Transformer, state: State, targets: Tokens, tokens_after: list[int], count: int) -> Tensor:
+    """Summed CE over `count`. In each row, `tokens_after` follow the token that predicts the last target."""
+    lengths = np.array([len(row) for row in targets])
+    rows = np.repeat(np.arange(len(targets)), lengths)  # of each target
+    last_targets = lengths.cumsum() - 1
+    targets_after = last_targets[rows] - np.arange(len(rows))
+    hidden = state.at(rows, back=targets_after + np.array(tokens_after)[rows])  # the state that predicts each
+
+    ids = model.on_device([token for row in targets for token in row])
+    return fused_cross_entropy(hidden, model.head, ids, 1 / count, model.config.kernels.linear)
+
+
+def answer_start(state: State, batch: Batch, layer: int = -1) -> Tensor:
+    """[B, width] the hidden state at ####, which predicts the answer's first token."""
+    tokens_after = np.array([len(answer) - 1 for answer in batch.answer])
+    return state.at(np.arange(len(batch)), tokens_after, layer)
+
+
+def alignment(student: State, teacher: State, batch: Batch, kind: str) -> Tensor:
+    """How far the student's hidden state is from the teacher's where the answer starts. Only the student moves.
+
+    l2         the paper's ||h_student - sg(h_teacher)||^2, on the final hidden state
+    l2-layers  the same, averaged over all layers
+    codi       CODI's own: smooth L1, averaged over all layers
+
+    Taking the mean over the width and dividing by the teacher's spread lets one weight serve every model. The spread is
+    each row's own, so that no row's loss depends on its neighbours in the batch.
+    """
+    layers = [-1] if kind == "l2" else range(len(student.layers))
+    h_student = torch.stack([answer_start(student, batch, layer) for layer in layers])  # [layers, B, width]
+    h_teacher = torch.stack([answer_start(teacher, batch, layer) for layer in layers])
+    h_teacher = h_teacher.detach()  # sg: no gradient reaches the teacher through this term
+
+    if kind == "codi":
+        errors = F.smooth_l1_loss(h_student, h_teacher, reduction="none")
+        distance = errors.mean(-1) / h_teacher.std(-1)  # [layers, B]
+    else:
+        errors = (h_student - h_teacher).square()
+        distance = errors.mean(-1) / h_teacher.var(-1)
+    return distance.mean(0).sum() / len(batch.whole)
+
+
+# ------------------------------------------------------------------------------------------- the fused cross-entropy
 
 CHUNK = 2**26  # logits held at one time: 256 MB
 
 
-def fused_cross_entropy(hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor | float) -> Tensor:
-    """hidden [N, width] holds the supervised positions alone; head is [vocab, width]; targets and weights are [N].
-    The products run in the head's precision, and everything else in float32 or better."""
+def fused_cross_entropy(
+    hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor | float, linear: Callable = F.linear
+) -> Tensor:
+    """sum_i weights_i * CE(hidden_i @ head.T, targets_i), without ever holding all the logits.
+
+    hidden [N, width] has the supervised positions alone; head is [vocab, width]; targets and weights are [N].
+    The products are made by `linear`, in the head's precision. Everything else runs in float32 or better.
+    """
     if not isinstance(weights, Tensor):
         weights = torch.full(targets.shape, weights, device=targets.device, dtype=torch.float32)
     if not torch.is_grad_enabled():
-        hidden, head = hidden.detach(), head.detach()
-    return FusedCrossEntropy.apply(hidden, head, targets, weights)
+        hidden = hidden.detach()
+        head = head.detach()
+    return FusedCrossEntropy.apply(hidden, head, targets, weights, linear)
 
 
 class FusedCrossEntropy(torch.autograd.Function):
+    """Logits are the largest tensor in training, tokens x vocabulary, and the plain loss keeps three of that size.
+
+    But their gradient is known at once: weight * (softmax - one_hot). So the forward pass takes a chunk of tokens,
+    turns its logits into that gradient in place, carries it back to `hidden` and `head`, and lets it go.
+    """
+
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor, linear: Callable) -> Tensor:
         precise = torch.promote_types(head.dtype, torch.float32)
         loss = hidden.new_zeros((), dtype=precise)
-        d_hidden = torch.empty_like(hidden) if ctx.needs_input_grad[0] else None
-        d_head = torch.zeros_like(head, dtype=precise) if ctx.needs_input_grad[1] else None  # None when frozen
-        size = max(1, CHUNK // len(head))
-        for start in range(0, len(hidden), size):
-            chunk = slice(start, start + size)
-            x, target, weight = hidden[chunk].to(head.dtype), targets[chunk, None], weights[chunk, None]
-            z = ops.linear(x, head).to(precise)  # [chunk, vocab]
+        hidden_trains, head_trains = ctx.needs_input_grad[:2]
+        d_hidden = torch.empty_like(hidden) if hidden_trains else None
+        d_head = torch.zeros_like(head, dtype=precise) if head_trains else None
+
+        chunk_size = max(1, CHUNK // len(head))
+        for start in range(0, len(hidden), chunk_size):
+            chunk = slice(start, start + chunk_size)
+            x = hidden[chunk].to(head.dtype)
+            target = targets[chunk, None]
+            weight = weights[chunk, None]
+
+            # CE = log(sum(exp(z))) - z[target]. From here on, z is overwritten in place.
+            z = linear(x, head).to(precise)  # [chunk, vocab]
             z -= z.amax(-1, keepdim=True)
             at_target = z.gather(1, target)
-            total = z.clamp_(min=-60).exp_().sum(-1, keepdim=True)  # far lower values are 0 anyway, and slow a CPU
-            loss += (weight * (total.log() - at_target)).sum()
+            z.clamp_(min=-60)  # far lower values come to 0 anyway, and slow a CPU
+            z.exp_()
+            normaliser = z.sum(-1, keepdim=True)
+            loss += (weight * (normaliser.log() - at_target)).sum()
 
-            d_logits = z.scatter_add_(1, target, -total).mul_(weight / total).to(head.dtype)
+            # weight * (softmax - one_hot) = (exp(z) - normaliser * one_hot) * weight / normaliser
+            z.scatter_add_(1, target, -normaliser)
+            z.mul_(weight / normaliser)
+            d_logits = z.to(head.dtype)
             if d_hidden is not None:
-                d_hidden[chunk] = ops.linear(d_logits, head.T)
+                d_hidden[chunk] = linear(d_logits, head.T)
             if d_head is not None:
                 d_head += d_logits.T @ x
             del z, d_logits  # before the next chunk's are made
+
         ctx.save_for_backward(d_hidden, d_head)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if d is None else d * grad for d in ctx.saved_tensors), None, None
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
+        d_hidden, d_head = ctx.saved_tensors
+        if d_hidden is not None:
+            d_hidden = d_hidden * d_loss
+        if d_head is not None:
+            d_head = d_head * d_loss
+        return d_hidden, d_head, None, None, None

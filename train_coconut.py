@@ -1,97 +1,175 @@
 """Coconut (Hao et al., 2024): replace the chain, step by step, with continuous thoughts.
 
+    python train_coconut.py --data matmul --k 3
+
 A thought is the model's last hidden state, fed back as its next input without ever becoming a token. Nothing says what
 a thought should hold: its only gradient comes from the text after it. So a curriculum swaps one more step for thoughts
-at each stage, and what is left of the chain tells the thoughts what they have to supply.
+at each stage, and what is left of the chain tells the thoughts what they have to supply. With --stages 2:
 
     stage 0   question  <bot>          <eot>  step1 step2 step3  ####  answer
     stage 1   question  <bot> z z      <eot>        step2 step3  ####  answer     loss = CE(steps left) + CE(answer)
     stage 2   question  <bot> z z z z  <eot>              step3  ####  answer
     last      question  <bot> z z z z  <eot>                     ####  answer     loss = CE(answer)
 
-    python train_coconut.py --data matmul --k 3
+Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are
+in loss.py. Stages change by the clock, and each change resets the optimiser.
+
+The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
+that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
-from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass
+from pathlib import Path
 
-from torch import Tensor
+from nanocot import (
+    Batch,
+    Positive,
+    Run,
+    Settings,
+    Share,
+    Task,
+    by_model,
+    command,
+    from_data,
+    parse,
+    seed_dropout,
+    show_example,
+    start,
+    trapezoid,
+)
+from nanocot.eval import score_as_cot, score_on_test, validate
+from nanocot.loss import Terms, answer_loss, chain_loss, cot_loss, total
+from nanocot.model import BOT, EOT, PAUSE, State, Tokens, Transformer
 
-from model import BOT, EOT, PAUSE, State, Tokens, Transformer
-from nanocot.process import command
-from nanocot.rows.batches import Batch
-from nanocot.runs import settings, training
-from nanocot.runs.display import show_example
-from nanocot.runs.run import Run, start
-from objective import answer_loss, chain_loss
+
+@dataclass
+class Config(Settings):
+    stages: Positive = from_data(otherwise=3)  # how many of the chain's steps are replaced; on MATMUL, all
+    thoughts_per_step: Positive = from_data(otherwise=2)  # on MATMUL, one for each number
+    step_tokens: Positive | None = None  # finer stages: count every so many tokens as a step
+    final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
+    pause: bool = False  # a control: read one learned vector in place of each thought
+    no_curriculum: bool = False  # a control: go straight to the last stage
+    no_reset: bool = False  # keep the optimiser's state from stage to stage
+    warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
+
+    @property
+    def last_stage(self) -> int:
+        return self.stages + 1
+
+    def thoughts_at(self, stage: int) -> int:
+        """The last stage adds no thought."""
+        return min(stage, self.stages) * self.thoughts_per_step
 
 
-def flags(add: settings.AddFlag) -> None:
-    add("--stages", type=settings.POSITIVE, default=3, help="steps that are replaced (3; MATMUL: all)")
-    add("--thoughts-per-step", type=settings.POSITIVE, default=2, help="(2; tiny MATMUL: one for each number)")
-    add("--step-tokens", type=settings.POSITIVE, help="finer stages: count every so many tokens as a step")
-    add("--final-share", type=settings.SHARE, default=0.3, help="of the steps, with no chain left at all (0.3)")
-    add("--pause", action="store_true", help="read a learned vector in place of each thought")
-    add("--no-curriculum", action="store_true", help="go straight to the last stage")
-    add("--no-reset", action="store_true", help="keep the optimiser's state from stage to stage")
+def stage_of(step: int, warm_up_steps: int, config: Config) -> int:
+    """The last stage takes its share of what the warm-up left. Stages 0 to --stages divide the rest equally."""
+    progress = (step - warm_up_steps) / (config.steps - warm_up_steps)  # from 0 to just under 1
+    is_last_step = step == config.steps - 1  # however short the run, it reaches the last stage
+    curriculum_share = 1 - config.final_share
+    if config.no_curriculum or progress >= curriculum_share or is_last_step:
+        return config.last_stage
+    return int((config.stages + 1) * progress / curriculum_share)
+
+
+def replace_steps(batch: Batch, stage: int, config: Config) -> Batch:
+    """Take out the steps that thoughts now stand for. The last stage takes out whatever is left."""
+    if stage == config.last_stage:
+        return batch.without_chain()
+    if config.step_tokens:
+        removed = stage * config.step_tokens
+        return batch.with_chain([chain[removed:] for chain in batch.chain])
+    return batch.with_steps([steps[stage:] for steps in batch.steps])
 
 
 def think(model: Transformer, question: Tokens, thoughts: int, pause: bool) -> State:
-    """Read the question, then feed the last hidden state back in, once for each thought."""
+    """Read the question, then feed the last hidden state back in, once for each thought. Gradients flow through all."""
     if pause:
         return model.read(question, BOT, *[PAUSE] * thoughts)
     state = model.read(question, BOT)
     for _ in range(thoughts):
-        state = model.read(state.last, after=state)
+        thought = state.last  # [B, width]
+        state = model.read(thought, after=state)
     return state
 
 
-def stage_of(run: Run) -> int:
-    """Stages 0 to --stages share their part of the run equally. The one after them is the last."""
-    if run.args.no_curriculum or run.in_last(run.args.final_share):
-        return run.args.stages + 1
-    return int((run.args.stages + 1) * run.progress / (1 - run.args.final_share))
-
-
-def replace_steps(batch: Batch, stage: int, args: Namespace) -> Batch:
-    """Take out the steps that thoughts now stand for. The last stage adds no thought, and takes out the rest."""
-    if stage > args.stages:
-        return batch.without_chain()
-    if args.step_tokens:
-        return replace(batch, steps=[[chain[stage * args.step_tokens :]] for chain in batch.chain])
-    return replace(batch, steps=[steps[stage:] for steps in batch.steps])
-
-
-def loss(model: Transformer, batch: Batch, stage: int, args: Namespace) -> dict[str, Tensor]:
-    thoughts = think(model, batch.question, min(stage, args.stages) * args.thoughts_per_step, args.pause)
+def loss(model: Transformer, batch: Batch, stage: int, config: Config) -> Terms:
+    thoughts = think(model, batch.question, config.thoughts_at(stage), config.pause)
     state = model.read(EOT, batch.chain, batch.answer, after=thoughts)
-    if stage > args.stages:
+    if stage == config.last_stage:
         return {"answer": answer_loss(model, state, batch)}
-    return {"chain": chain_loss(model, state, batch), "answer": answer_loss(model, state, batch)}
+    return {
+        "chain": chain_loss(model, state, batch),
+        "answer": answer_loss(model, state, batch),
+    }
 
 
-def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
-    """At inference only thoughts stand between question and answer."""
-    return model.read(EOT, model.sep, after=think(model, question, args.stages * args.thoughts_per_step, args.pause))
+def reason(model: Transformer, question: Tokens, config: Config) -> State:
+    """At inference, and so in every validation, only the last stage's thoughts stand between question and answer."""
+    thoughts = think(model, question, config.thoughts_at(config.last_stage), config.pause)
+    return model.read(EOT, model.sep, after=thoughts)
+
+
+def print_example(run: Run, config: Config) -> None:
+    batch = replace_steps(run.batch(0), 1, config)
+    latent = [BOT, *[PAUSE] * config.thoughts_at(1), EOT]
+    show_example("A training example at stage 1", batch, run.tokenizer, latent)
+
+
+def train(config: Config, task: Task) -> Path:
+    most_thoughts = config.thoughts_at(config.last_stage)
+    with start(__file__, config, task, reason, thoughts=most_thoughts) as run:
+        model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
+        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        print_example(run, config)
+        warm_up_cap = int(config.warm_up * config.steps)
+
+        for step in run.steps():  # from 0, or from where a resumed run was saved
+            check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
+            if run.warming_up and check_due:
+                cot_score = score_as_cot(run)
+                if cot_score >= 99 or step == warm_up_cap:
+                    run.end_warm_up(cot_score)
+
+            if run.warming_up:
+                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+            else:
+                stage = stage_of(step, run.warm_up_steps, config)
+                if stage != run.stage and not config.no_reset:
+                    optimizer.reset()  # its running averages describe a loss that is gone
+                run.stage = stage  # it starts at 0, and is logged and saved
+                batch = replace_steps(run.batch(step), stage, config)
+
+            seed_dropout(config.seed, step)
+            for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's
+                terms = cot_loss(model, part) if run.warming_up else loss(model, part, run.stage, config)
+                total(terms).backward()
+                run.log.add(terms)
+
+            optimizer.sum_gradient_over_processes()
+            gradient_norm = optimizer.clip_gradient(config.clip)
+            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            optimizer.step()
+            optimizer.zero_grad()
+            run.record_step(batch, gradient_norm)
+
+            if run.validation_due:  # --evals times, at even intervals that end with the last step
+                validation = validate(run)
+                if run.stage == config.last_stage:
+                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+            run.save_if_due()
+            run.stop_if_interrupted()
+
+        run.load_best()
+        score_on_test(run)
+    return run.folder
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    args, task = settings.parse("train_coconut", __doc__, flags, argv)
-    run = start("train_coconut", args, task, reason, thoughts=args.stages * args.thoughts_per_step)
-    example = replace_steps(training.next_batch(run), 1, args)
-    show_example("A training example at stage 1", example, run.tokenizer, [BOT, *[PAUSE] * args.thoughts_per_step, EOT])
-
-    training.warm_up(run)
-    for batch in training.batches(run):
-        stage = stage_of(run)
-        if stage != run.stage and not args.no_reset:
-            training.reset_optimizers(run)  # their running averages describe a loss that is gone
-        run.stage, run.last_stage = stage, stage > args.stages
-        for part in replace_steps(batch, stage, args).parts(args.micro_batch):
-            training.backward(run, loss(run.model, part, stage, args))
-        training.update(run)
-    training.finish(run)
+    config, task = parse(__file__, __doc__, Config, argv)
+    train(config, task)
 
 
 if __name__ == "__main__":

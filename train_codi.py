@@ -1,5 +1,7 @@
 """CODI (Shen et al., 2025): continuous thoughts, taught by the model's own chain of thought.
 
+    python train_codi.py --data matmul --k 3
+
 One model plays two parts. As the teacher it reads the chain; as the student it thinks instead, by feeding its last
 hidden state back in as the next input. Where the answer starts, the teacher's hidden state sums up what the chain
 worked out, and the student is pulled towards that state. No curriculum is needed, and no thought is supervised.
@@ -10,80 +12,151 @@ worked out, and the student is pulled towards that state. No curriculum is neede
 
     loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
 
-Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`.
-h is the hidden state there, and sg stops the gradient. The terms are in objective.py.
+Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. h is the
+hidden state there, and sg stops the gradient. The terms are in loss.py. If the chain's last step states the answer, the
+teacher is not shown it: it would just copy, and its state would hold nothing worth learning.
 
-    python train_codi.py --data matmul --k 3
+The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
+that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+Of the weights after the warm-up, those whose student validates best are kept, and are scored on the test rows once.
 """
 
-from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
-from torch import Tensor, nn
+from torch import nn
 
-from model import BOT, PAUSE, State, Tokens, Transformer
-from nanocot.process import command
-from nanocot.rows.batches import Batch
-from nanocot.runs import settings, training
-from nanocot.runs.display import show_example
-from nanocot.runs.run import start
-from objective import alignment, answer_loss, chain_loss
+from nanocot import (
+    Amount,
+    Batch,
+    Count,
+    Run,
+    Settings,
+    Share,
+    Task,
+    by_model,
+    command,
+    from_data,
+    parse,
+    seed_dropout,
+    show_example,
+    show_giveaways,
+    start,
+    trapezoid,
+)
+from nanocot.eval import score_as_cot, score_on_test, validate
+from nanocot.loss import Terms, alignment, answer_loss, chain_loss, cot_loss, total
+from nanocot.model import BOT, PAUSE, State, Tokens, Transformer
 
 
-def flags(add: settings.AddFlag) -> None:
-    add("--weight", type=settings.AMOUNT, default=1.0, help="of the alignment term; 0 switches it off (1)")
-    add("--teacher-weight", type=settings.AMOUNT, default=1.0, help="of the teacher's two CE terms (1)")
-    add("--align", choices=["l2", "l2-layers", "codi"], default="l2", help="the distance; see objective.py (l2)")
-    add("--thoughts", type=settings.COUNT, default=6, help="(6; tiny MATMUL: as many as fill the chain's place)")
-    add("--pause", action="store_true", help="read a learned vector in place of each thought")
+@dataclass
+class Config(Settings):
+    thoughts: Count = from_data(otherwise=6)  # on MATMUL, <bot> and the thoughts take just the chain's places
+    pause: bool = False  # a control: read one learned vector in place of each thought
+    weight: Amount = 1.0  # of the alignment term; 0 switches it off
+    teacher_weight: Amount = 1.0  # of the teacher's two CE terms
+    align: Literal["l2", "l2-layers", "codi"] = "l2"  # the distance; see `alignment` in loss.py
+    warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
 
 def extra(width: int) -> dict[str, nn.Module]:
-    """The projection, which turns a hidden state into an input."""
-    return {"project": nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width))}
+    """What CODI trains besides the model: the projection, which turns a hidden state into an input."""
+    project = nn.Sequential(
+        nn.Linear(width, width),
+        nn.GELU(),
+        nn.Linear(width, width),
+        nn.LayerNorm(width),
+    )
+    return {"project": project}
 
 
-def think(model: Transformer, question: State, args: Namespace) -> State:
-    """Feed the last hidden state back in, once for each thought."""
-    if args.pause:
-        return model.read(BOT, *[PAUSE] * args.thoughts, after=question)
+def think(model: Transformer, question: State, config: Config) -> State:
+    """Feed the last hidden state back in, once for each thought. Gradients flow back through all of them."""
+    if config.pause:
+        return model.read(BOT, *[PAUSE] * config.thoughts, after=question)
     state = model.read(BOT, after=question)
-    for _ in range(args.thoughts):
-        state = model.read(model.extra["project"](state.last), after=state)
+    for _ in range(config.thoughts):
+        thought = model.extra["project"](state.last)  # [B, width]
+        state = model.read(thought, after=state)
     return state
 
 
-def loss(model: Transformer, batch: Batch, args: Namespace) -> dict[str, Tensor]:
+def loss(model: Transformer, batch: Batch, config: Config) -> Terms:
     question = model.read(batch.question)  # read once: teacher and student both branch off it
     teacher = model.read(batch.chain, batch.answer, after=question)
-    student = model.read(batch.answer, after=think(model, question, args))
+    thoughts = think(model, question, config)
+    student = model.read(batch.answer, after=thoughts)
     return {
-        "chain": args.teacher_weight * chain_loss(model, teacher, batch),
-        "answer": args.teacher_weight * answer_loss(model, teacher, batch),
+        "chain": config.teacher_weight * chain_loss(model, teacher, batch),
+        "answer": config.teacher_weight * answer_loss(model, teacher, batch),
         "student": answer_loss(model, student, batch),
-        "align": args.weight * alignment(student, teacher, batch, args.align),
+        "align": config.weight * alignment(student, teacher, batch, config.align),
     }
 
 
-def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
-    """At inference there is only the student."""
-    return model.read(model.sep, after=think(model, model.read(question), args))
+def reason(model: Transformer, question: Tokens, config: Config) -> State:
+    """At inference, and so in validation, there is only the student."""
+    thoughts = think(model, model.read(question), config)
+    return model.read(model.sep, after=thoughts)
+
+
+def print_example(run: Run, config: Config) -> None:
+    show_giveaways(run.task)
+    batch = run.batch(0).without_giveaway()
+    latent = [BOT, *[PAUSE] * config.thoughts]
+    show_example("A training example: the teacher", batch, run.tokenizer, aligned=True)
+    show_example("The student", batch.without_chain(), run.tokenizer, latent, aligned=True)
+
+
+def train(config: Config, task: Task) -> Path:
+    with start(__file__, config, task, reason, extra, config.thoughts) as run:
+        model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
+        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        print_example(run, config)
+        warm_up_cap = int(config.warm_up * config.steps)
+
+        for step in run.steps():  # from 0, or from where a resumed run was saved
+            check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
+            if run.warming_up and check_due:
+                cot_score = score_as_cot(run)
+                if cot_score >= 99 or step == warm_up_cap:
+                    run.end_warm_up(cot_score)
+
+            if run.warming_up:
+                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+            else:
+                batch = run.batch(step).without_giveaway()  # drops a last step that states the answer
+
+            seed_dropout(config.seed, step)
+            for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's
+                terms = cot_loss(model, part) if run.warming_up else loss(model, part, config)
+                total(terms).backward()
+                run.log.add(terms)
+
+            optimizer.sum_gradient_over_processes()
+            gradient_norm = optimizer.clip_gradient(config.clip)
+            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            optimizer.step()
+            optimizer.zero_grad()
+            run.record_step(batch, gradient_norm)
+
+            if run.validation_due:  # --evals times, at even intervals that end with the last step
+                validation = validate(run)
+                if not run.warming_up:
+                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+            run.save_if_due()
+            run.stop_if_interrupted()
+
+        run.load_best()
+        score_on_test(run)
+    return run.folder
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    args, task = settings.parse("train_codi", __doc__, flags, argv)
-    run = start("train_codi", args, task, reason, extra, args.thoughts)
-    training.count_giveaways(run)
-    example = training.next_batch(run).without_giveaway()
-    show_example("A training example: the teacher", example, run.tokenizer, aligned=True)
-    show_example("The student", example.without_chain(), run.tokenizer, [BOT, *[PAUSE] * args.thoughts], aligned=True)
-
-    training.warm_up(run)
-    for batch in training.batches(run):
-        for part in batch.without_giveaway().parts(args.micro_batch):
-            training.backward(run, loss(run.model, part, args))
-        training.update(run)
-    training.finish(run)
+    config, task = parse(__file__, __doc__, Config, argv)
+    train(config, task)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""CoT and No-CoT: the two baselines that every other paradigm lies between.
+"""CoT and No-CoT: the two baselines that every other method lies between.
+
+    python train_cot.py --data matmul --k 3
+    python train_cot.py --data matmul --k 3 --no-cot
 
 With a chain of thought, the model writes each intermediate result down and can read it back, so a deep problem becomes
 a row of shallow ones. It pays one pass through the model for every token. No-CoT answers at once: cheap, but all the
@@ -7,52 +10,92 @@ work has to fit in the depth of the network.
     CoT      question  chain  ####  answer        loss = CE(chain) + CE(answer)
     No-CoT   question         ####  answer        loss =             CE(answer)
 
-    python train_cot.py --data matmul --k 3
-    python train_cot.py --data matmul --k 3 --no-cot
+Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py.
+
+The other scripts begin with a warm-up: plain CoT on each question's first chain, until that scores 99 on validation or
+has taken its share of the steps. This one has none unless --warm-up asks for it, which helps with --chains all.
+Of the weights after any warm-up, those that validate best are kept, and are scored on the test rows once.
 """
 
-from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
 
-from torch import Tensor
-
-from model import State, Tokens, Transformer
-from nanocot.process import command
-from nanocot.rows.batches import Batch
-from nanocot.runs import settings, training
-from nanocot.runs.display import show_example
-from nanocot.runs.run import start
-from objective import answer_loss, chain_loss
+from nanocot import Batch, Run, Settings, Share, Task, command, parse, seed_dropout, show_example, start, trapezoid
+from nanocot.eval import score_as_cot, score_on_test, validate
+from nanocot.loss import Terms, answer_loss, cot_loss, total
+from nanocot.model import State, Tokens, Transformer
 
 
-def flags(add: settings.AddFlag) -> None:
-    add("--no-cot", action="store_true", help="train and answer without the chain")
+@dataclass
+class Config(Settings):
+    no_cot: bool = False  # train and answer without the chain
+    warm_up: Share = 0.0  # the largest share of the steps that a warm-up may take
 
 
-def loss(model: Transformer, batch: Batch, args: Namespace) -> dict[str, Tensor]:
-    if args.no_cot:
-        return {"answer": answer_loss(model, model.read(batch.question, batch.answer), batch)}
-    state = model.read(batch.question, batch.chain, batch.answer)
-    return {"chain": chain_loss(model, state, batch), "answer": answer_loss(model, state, batch)}
+def loss(model: Transformer, batch: Batch, config: Config) -> Terms:
+    if config.no_cot:
+        state = model.read(batch.question, batch.answer)
+        return {"answer": answer_loss(model, state, batch)}
+    return cot_loss(model, batch)
 
 
-def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
+def reason(model: Transformer, question: Tokens, config: Config) -> State:
     """At inference. CoT goes on to write its chain and #### itself; No-CoT is handed ####, and has to answer."""
-    return model.read(question, model.sep) if args.no_cot else model.read(question)
+    if config.no_cot:
+        return model.read(question, model.sep)
+    return model.read(question)
+
+
+def print_example(run: Run, config: Config) -> None:
+    batch = run.batch(0)
+    show_example("A training example", batch.without_chain() if config.no_cot else batch, run.tokenizer)
+
+
+def train(config: Config, task: Task) -> Path:
+    with start(__file__, config, task, reason, needs_chains=not config.no_cot) as run:
+        model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
+        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        print_example(run, config)
+        warm_up_cap = int(config.warm_up * config.steps)
+
+        for step in run.steps():  # from 0, or from where a resumed run was saved
+            check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
+            if run.warming_up and check_due:
+                cot_score = score_as_cot(run)
+                if cot_score >= 99 or step == warm_up_cap:
+                    run.end_warm_up(cot_score)
+
+            batch = run.batch(step, first_chain=run.warming_up)
+
+            seed_dropout(config.seed, step)
+            for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's
+                terms = cot_loss(model, part) if run.warming_up else loss(model, part, config)
+                total(terms).backward()
+                run.log.add(terms)
+
+            optimizer.sum_gradient_over_processes()
+            gradient_norm = optimizer.clip_gradient(config.clip)
+            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            optimizer.step()
+            optimizer.zero_grad()
+            run.record_step(batch, gradient_norm)
+
+            if run.validation_due:  # --evals times, at even intervals that end with the last step
+                validation = validate(run)
+                if not run.warming_up:
+                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+            run.save_if_due()
+            run.stop_if_interrupted()
+
+        run.load_best()
+        score_on_test(run)
+    return run.folder
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    args, task = settings.parse("train_cot", __doc__, flags, argv, warm_up=0)
-    run = start("train_cot", args, task, reason, needs_chains=not args.no_cot)
-    example = training.next_batch(run)
-    show_example("A training example", example.without_chain() if args.no_cot else example, run.tokenizer)
-
-    training.warm_up(run)  # none, unless --warm-up asks for it
-    for batch in training.batches(run):
-        for part in batch.parts(args.micro_batch):
-            training.backward(run, loss(run.model, part, args))
-        training.update(run)
-    training.finish(run)
+    config, task = parse(__file__, __doc__, Config, argv)
+    train(config, task)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Implicit CoT (Deng, Choi and Shieber, 2024): take the chain away, one token at a time.
 
+    python train_icot.py --data matmul --k 3
+
 Training starts as CoT. Then the chain's first token is removed, then its second, and so on. Each removal is a small
 change, which the model can absorb by doing that bit of work in its hidden states. In the end it answers at once, like
 No-CoT, and at the same cost.
@@ -8,80 +10,158 @@ No-CoT, and at the same cost.
     stage 1   question     c2 c3  ####  answer        loss = CE(what is left of the chain) + CE(answer)
     last      question            ####  answer        loss = CE(answer)
 
-    python train_icot.py --data matmul --k 3
+Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py. Stages
+change by the clock, and each change resets the optimiser. Now and then a row loses a token more than its stage says.
+
+The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
+that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
-from argparse import Namespace
-from dataclasses import replace
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
-from torch import Tensor
 
-from model import State, Tokens, Transformer
-from nanocot.process import command
-from nanocot.rows.batches import Batch, encode
-from nanocot.runs import settings, training
-from nanocot.runs.display import show_example
-from nanocot.runs.run import Run, start
-from objective import answer_loss, chain_loss
+from nanocot import (
+    Amount,
+    Batch,
+    Run,
+    Settings,
+    Share,
+    Task,
+    by_model,
+    command,
+    encode,
+    parse,
+    seed_dropout,
+    show_example,
+    start,
+    trapezoid,
+)
+from nanocot.eval import score_as_cot, score_on_test, validate
+from nanocot.loss import Terms, answer_loss, cot_loss, total
+from nanocot.model import State, Tokens, Transformer
+
+LAST_STAGE = -1  # any other stage is the number of tokens removed
 
 
-def flags(add: settings.AddFlag) -> None:
-    add("--remove-per-epoch", type=settings.AMOUNT, help="tokens (by default, an even pace up to the last stage)")
-    add("--final-share", type=settings.SHARE, default=0.3, help="of the steps, with no chain left at all (0.3)")
-    add("--smoothing", type=settings.AMOUNT, default=4.0, help="remove o more with chance ~ exp(-this * o); 0: off (4)")
-    add("--reset", choices=["stage", "epoch", "never"], default="stage", help="when the optimiser starts anew (stage)")
-    add("--no-curriculum", action="store_true", help="go straight to the last stage")
+@dataclass
+class Config(Settings):
+    remove_per_epoch: Amount | None = None  # tokens (by default, an even pace up to the last stage)
+    final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
+    smoothing: Amount = 4.0  # a row loses o more tokens with chance ~ exp(-smoothing * o); 0 for none
+    reset: Literal["stage", "epoch", "never"] = "stage"  # when the optimiser starts anew
+    no_curriculum: bool = False  # a control: go straight to the last stage
+    warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
 
-def stage_of(run: Run, length: int) -> int:
-    """How many tokens are removed at this step; in the last stage, -1 for all. `length` is that of a long chain."""
-    if run.args.no_curriculum or run.in_last(run.args.final_share):
-        return -1
-    if run.args.remove_per_epoch is not None:
-        return int(run.args.remove_per_epoch * (run.step - (run.warm_up_end or 0)) / run.steps_per_epoch)
-    return int(length * run.progress / (1 - run.args.final_share))
+def stage_of(step: int, warm_up_steps: int, chain_length: int, steps_per_epoch: int, config: Config) -> int:
+    """How many tokens are removed at this step. By default a chain of `chain_length` is gone just in time."""
+    progress = (step - warm_up_steps) / (config.steps - warm_up_steps)  # from 0 to just under 1
+    is_last_step = step == config.steps - 1  # however short the run, it reaches the last stage
+    curriculum_share = 1 - config.final_share
+    if config.no_curriculum or progress >= curriculum_share or is_last_step:
+        return LAST_STAGE
+    if config.remove_per_epoch is not None:
+        return int(config.remove_per_epoch * (step - warm_up_steps) / steps_per_epoch)
+    return int(chain_length * progress / curriculum_share)
 
 
 def remove(batch: Batch, stage: int, smoothing: float, rng: np.random.Generator) -> Batch:
     """Now and then a row loses a token or two more, so that the next stage does not come as a shock."""
-    if stage == -1:
+    if stage == LAST_STAGE:
         return batch.without_chain()
-    offsets = rng.geometric(1 - np.exp(-smoothing), len(batch)) - 1 if smoothing else np.zeros(len(batch), int)
-    return replace(batch, steps=[[chain[stage + o :]] for chain, o in zip(batch.chain, offsets, strict=True)])
+    offsets = np.zeros(len(batch), int)
+    if smoothing:
+        offsets = rng.geometric(1 - np.exp(-smoothing), len(batch)) - 1
+    chains = [chain[stage + offset :] for chain, offset in zip(batch.chain, offsets, strict=True)]
+    return batch.with_chain(chains)
 
 
-def loss(model: Transformer, batch: Batch, stage: int) -> dict[str, Tensor]:
-    state = model.read(batch.question, batch.chain, batch.answer)
-    if stage == -1:
+def loss(model: Transformer, batch: Batch, stage: int) -> Terms:
+    if stage == LAST_STAGE:
+        state = model.read(batch.question, batch.answer)
         return {"answer": answer_loss(model, state, batch)}
-    return {"chain": chain_loss(model, state, batch), "answer": answer_loss(model, state, batch)}
+    return cot_loss(model, batch)
 
 
-def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
-    """At inference nothing stands between question and answer."""
+def reason(model: Transformer, question: Tokens, config: Config) -> State:
+    """At inference, and so in every validation, nothing stands between question and answer."""
     return model.read(question, model.sep)
+
+
+def long_chain_length(run: Run) -> int:
+    """Nine in ten of a sample of the training chains have at most so many tokens."""
+    sample = encode(run.task.train[:500], run.tokenizer, run.solver.limits)
+    return int(np.percentile([len(chain) for chain in sample.chain], 90))
+
+
+def print_example(run: Run) -> None:
+    batch = run.batch(0)
+    shortened = batch.with_chain([chain[2:] for chain in batch.chain])
+    show_example("A training example at stage 2", shortened, run.tokenizer)
+
+
+def train(config: Config, task: Task) -> Path:
+    with start(__file__, config, task, reason) as run:
+        model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
+        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        print_example(run)
+        chain_length = long_chain_length(run)
+        steps_per_epoch = math.ceil(len(task.train) / config.batch_size)
+        warm_up_cap = int(config.warm_up * config.steps)
+
+        for step in run.steps():  # from 0, or from where a resumed run was saved
+            check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
+            if run.warming_up and check_due:
+                cot_score = score_as_cot(run)
+                if cot_score >= 99 or step == warm_up_cap:
+                    run.end_warm_up(cot_score)
+
+            if run.warming_up:
+                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+            else:
+                stage = stage_of(step, run.warm_up_steps, chain_length, steps_per_epoch, config)
+                new_stage = config.reset == "stage" and stage != run.stage
+                new_epoch = config.reset == "epoch" and step % steps_per_epoch == 0
+                if new_stage or new_epoch:
+                    optimizer.reset()  # its running averages describe a loss that is gone
+                run.stage = stage  # it starts at 0, and is logged and saved
+                rng = np.random.default_rng([config.seed, step, 1])
+                batch = remove(run.batch(step), stage, config.smoothing, rng)
+
+            seed_dropout(config.seed, step)
+            for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's
+                terms = cot_loss(model, part) if run.warming_up else loss(model, part, run.stage)
+                total(terms).backward()
+                run.log.add(terms)
+
+            optimizer.sum_gradient_over_processes()
+            gradient_norm = optimizer.clip_gradient(config.clip)
+            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            optimizer.step()
+            optimizer.zero_grad()
+            run.record_step(batch, gradient_norm)
+
+            if run.validation_due:  # --evals times, at even intervals that end with the last step
+                validation = validate(run)
+                if run.stage == LAST_STAGE:
+                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+            run.save_if_due()
+            run.stop_if_interrupted()
+
+        run.load_best()
+        score_on_test(run)
+    return run.folder
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    args, task = settings.parse("train_icot", __doc__, flags, argv)
-    run = start("train_icot", args, task, reason)
-    example = encode(task.train[:500], run.tokenizer, run.limits)
-    length = int(np.percentile([len(chain) for chain in example.chain], 90))
-    show_example("A training example at stage 2", remove(example, 2, 0, np.random.default_rng()), run.tokenizer)
-
-    training.warm_up(run)
-    for batch in training.batches(run):
-        stage = stage_of(run, length)
-        if {"stage": stage != run.stage, "epoch": run.step % run.steps_per_epoch == 0, "never": False}[args.reset]:
-            training.reset_optimizers(run)  # their running averages describe a loss that is gone
-        run.stage, run.last_stage = stage, stage == -1
-        shortened = remove(batch, stage, args.smoothing, np.random.default_rng([args.seed, run.step, 1]))
-        for part in shortened.parts(args.micro_batch):
-            training.backward(run, loss(run.model, part, stage))
-        training.update(run)
-    training.finish(run)
+    config, task = parse(__file__, __doc__, Config, argv)
+    train(config, task)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Soft steps: give every step of the chain its own loss, and keep different chains apart.
 
+    python train_soft.py --data matmul --k 4 --steps 4000
+
 Coconut and CODI leave open what a thought should hold, and average over a question's chains. Here the model fills in a
 whole step in one pass: it reads blanks where the step would stand, and each position predicts the next token, as in
 CoT. No token is chosen. Each distribution becomes a thought, the mean of the embeddings under it, and the thoughts take
@@ -11,108 +13,208 @@ the blanks' place. A selector, added to all of these inputs, says which of the q
 
     loss = CE(steps) + CE(answer)              z = softmax(logits) @ embeddings
 
-At first the model reads the true steps in place of its thoughts, and no gradient passes through a thought. Without
-these two rules it gets the answers right, but learns the steps of just one chain. docs/soft.md has the credits.
+Until the last stage the model reads the true steps in place of its thoughts, and no gradient ever passes through a
+thought. Without these two rules it gets the answers right, but learns the steps of just one chain. docs/soft.md has
+the credits.
 
-    python train_soft.py --data matmul --k 4 --steps 4000
+The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
+that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
-from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from model import PAUSE, State, Tokens, Transformer
-from nanocot.models import kernels as ops
-from nanocot.models.build import make_tokenizer
-from nanocot.process import command
-from nanocot.rows.batches import Batch
-from nanocot.rows.task import Task
-from nanocot.runs import settings, training
-from nanocot.runs.display import show_example
-from nanocot.runs.run import start
-from objective import answer_loss
+from nanocot import (
+    Batch,
+    Positive,
+    Run,
+    Settings,
+    Share,
+    Task,
+    bounded,
+    by_model,
+    command,
+    from_data,
+    make_tokenizer,
+    parse,
+    seed_dropout,
+    show_example,
+    start,
+    trapezoid,
+)
+from nanocot.eval import score_as_cot, score_on_test, validate
+from nanocot.loss import Terms, answer_loss, cot_loss, total
+from nanocot.model import PAUSE, State, Tokens, Transformer
 
 SELECTORS = 64  # a question's further chains share these
 
 
-def flags(add: settings.AddFlag) -> None:
-    add("--rounds", type=settings.POSITIVE, help="steps that are thought, a pass each (enough for 95%% of chains)")
-    add("--slots", type=settings.bounded(int, 2), help="tokens that a step is padded or cut to (enough for 95%%)")
-    add("--selector", type=settings.bounded(int, 0, SELECTORS), default=0, help="the chain to follow at inference (0)")
-    add("--final-share", type=settings.SHARE, default=0.3, help="of the steps, spent reading its own thoughts (0.3)")
-    add("--argmax", action="store_true", help="feed back the likeliest token in place of the mean")
+@dataclass
+class Config(Settings):
+    rounds: Positive = from_data()  # steps that are thought, a pass each: enough for 95% of the chains
+    slots: Annotated[int, bounded(int, 2)] = from_data()  # tokens that a step is padded or cut to: enough for 95%
+    selector: Annotated[int, bounded(int, 0, SELECTORS)] = 0  # the chain to follow at inference
+    final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
+    argmax: bool = False  # a control: feed back the likeliest token in place of the mean
+    warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
 
 def extra(width: int) -> dict[str, nn.Module]:
     """The selectors start at zero, where they leave a model that knows the chain undisturbed."""
-    return {"selectors": nn.Embedding.from_pretrained(torch.zeros(SELECTORS, width), freeze=False)}
+    selectors = nn.Embedding.from_pretrained(torch.zeros(SELECTORS, width), freeze=False)
+    return {"selectors": selectors}
 
 
-def fit_sizes(args: Namespace, task: Task) -> None:
+def fit_sizes(config: Config, task: Task) -> None:
     """Where no flag says otherwise, make room for most of the training chains."""
-    chains, words = [row.chains[0] for row in task.train[:1000] if row.chains], make_tokenizer(args)
-    lengths = [len(words.encode(step + "\n")) for chain in chains for step in chain]
-    args.rounds = args.rounds or int(np.percentile([1, *(max(len(chain), 1) for chain in chains)], 95))
-    args.slots = args.slots or int(np.percentile([2, *(max(length, 2) for length in lengths)], 95))
+    tokenizer = make_tokenizer(config)
+    chains = [row.chains[0] for row in task.train[:1000] if row.chains]
+    step_counts = [len(chain) for chain in chains]
+    step_lengths = [len(tokenizer.encode(step + "\n")) for chain in chains for step in chain]
+    config.rounds = config.rounds or enough_for_most(step_counts, least=1)
+    config.slots = config.slots or enough_for_most(step_lengths, least=2)
+
+
+def enough_for_most(sizes: list[int], least: int) -> int:
+    return int(np.percentile(np.maximum([least, *sizes], least), 95))
+
+
+def in_last_stage(step: int, warm_up_steps: int, config: Config) -> bool:
+    progress = (step - warm_up_steps) / (config.steps - warm_up_steps)  # from 0 to just under 1
+    is_last_step = step == config.steps - 1  # however short the run, it reaches the last stage
+    return progress >= 1 - config.final_share or is_last_step
 
 
 @torch.no_grad()
 def feed_back(model: Transformer, logits: Tensor, argmax: bool) -> Tensor:
     """[N, vocab] -> [N, width] thoughts. No gradient goes back through them, so no later loss reshapes a step."""
     table = model.embedding.weight
-    return table[logits.argmax(-1)] if argmax else ops.linear(logits.softmax(-1).to(table.dtype), table.T)
+    if argmax:
+        return table[logits.argmax(-1)]
+    probabilities = logits.softmax(-1).to(table.dtype)
+    return model.config.kernels.linear(probabilities, table.T)
 
 
-def think(model: Transformer, question: Tokens, choices: list[int], end: Tokens | int, args: Namespace,
-          true_steps: Tensor | None = None) -> tuple[State, Tensor]:  # fmt: skip
+def think(
+    model: Transformer,
+    question: Tokens,
+    choices: list[int],
+    end: Tokens | int,
+    config: Config,
+    true_steps: Tensor | None = None,
+) -> tuple[State, Tensor]:
     """One pass for each step, and one more that reads `end`. Also gives the logits, [B, rounds, slots, vocab]."""
-    shape, logits = (len(question), args.slots, -1), []
-    selector = model.extra["selectors"](ops.to_device(np.array(choices) % SELECTORS, model.head.device))[:, None]
+    by_slot = (len(question), config.slots, -1)
+    blank_count = config.slots - 1
+    selector_ids = model.on_device(np.array(choices) % SELECTORS)
+    selector = model.extra["selectors"](selector_ids)[:, None]  # [B, 1, width]
+
     # The question's last token predicts the step's first, so it needs the selector as much as the blanks do.
-    first = model.embed([row[-1:] + [PAUSE] * (args.slots - 1) for row in question], []).view(shape) + selector
-    state, blanks = model.read([row[:-1] for row in question], first), first[:, 1:]
-    for step in range(args.rounds):
-        logits.append(model.logits(state.tail(args.slots).flatten(0, 1)).to(first.dtype))
-        z = feed_back(model, logits[-1], args.argmax) if true_steps is None else model.embedding(true_steps[:, step])
-        following = blanks if step + 1 < args.rounds else end
-        state = model.read(z.view(shape) + selector, following, after=state.forget(args.slots - 1))
-    return state, torch.stack([each.view(shape) for each in logits], dim=1)
+    last_token_and_blanks = [row[-1:] + [PAUSE] * blank_count for row in question]
+    first_inputs = model.embed(last_token_and_blanks, []).view(by_slot) + selector
+    state = model.read([row[:-1] for row in question], first_inputs)
+    blanks = first_inputs[:, 1:]
+
+    step_logits = []
+    for step in range(config.rounds):
+        hidden = state.tail(config.slots).flatten(0, 1)
+        logits = model.logits(hidden).to(first_inputs.dtype)  # [B * slots, vocab]
+        step_logits.append(logits)
+        if true_steps is None:
+            z = feed_back(model, logits, config.argmax)
+        else:
+            z = model.embedding(true_steps[:, step])
+        following = blanks if step + 1 < config.rounds else end
+        state = model.read(z.view(by_slot) + selector, following, after=state.forget(blank_count))
+    return state, torch.stack([logits.view(by_slot) for logits in step_logits], dim=1)
 
 
-def loss(model: Transformer, batch: Batch, own_thoughts: bool, args: Namespace) -> dict[str, Tensor]:
-    padded = np.full((len(batch), args.rounds, args.slots), model.eos)
+def padded_steps(model: Transformer, batch: Batch, config: Config) -> Tensor:
+    """[B, rounds, slots] each row's chain, cut to size, or padded with <eos>."""
+    padded = np.full((len(batch), config.rounds, config.slots), model.eos)
     for row, steps in enumerate(batch.steps):
-        for i, step in enumerate(steps[: args.rounds]):
-            padded[row, i, : len(step)] = step[: args.slots]
-    targets = ops.to_device(padded, model.head.device)
-    state, logits = think(model, batch.question, batch.choices, batch.answer, args, None if own_thoughts else targets)
-    step_loss = F.cross_entropy(logits.flatten(0, 2), targets.flatten()) * len(batch) / len(batch.whole)
-    return {"steps": step_loss, "answer": answer_loss(model, state, batch)}
+        for i, step in enumerate(steps[: config.rounds]):
+            padded[row, i, : len(step)] = step[: config.slots]
+    return model.on_device(padded)
 
 
-def reason(model: Transformer, question: Tokens, args: Namespace) -> State:
+def loss(model: Transformer, batch: Batch, own_thoughts: bool, config: Config) -> Terms:
+    targets = padded_steps(model, batch, config)
+    true_steps = None if own_thoughts else targets
+    state, logits = think(model, batch.question, batch.choices, batch.answer, config, true_steps)
+    mean_of_this_part = F.cross_entropy(logits.flatten(0, 2), targets.flatten())
+    return {
+        "steps": mean_of_this_part * len(batch) / len(batch.whole),
+        "answer": answer_loss(model, state, batch),
+    }
+
+
+def reason(model: Transformer, question: Tokens, config: Config) -> State:
     """At inference the selector is the same for every question, so nothing but the question is given."""
-    return think(model, question, [args.selector] * len(question), model.sep, args)[0]
+    choices = [config.selector] * len(question)
+    state, _ = think(model, question, choices, model.sep, config)
+    return state
+
+
+def print_example(run: Run, config: Config) -> None:
+    latent = [PAUSE] * config.rounds * config.slots
+    show_example("A training example, whose thoughts have targets", run.batch(0).without_chain(), run.tokenizer, latent)
+
+
+def train(config: Config, task: Task) -> Path:
+    fit_sizes(config, task)
+    with start(__file__, config, task, reason, extra, config.rounds * config.slots) as run:
+        model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
+        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        print_example(run, config)
+        warm_up_cap = int(config.warm_up * config.steps)
+
+        for step in run.steps():  # from 0, or from where a resumed run was saved
+            check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
+            if run.warming_up and check_due:
+                cot_score = score_as_cot(run)
+                if cot_score >= 99 or step == warm_up_cap:
+                    run.end_warm_up(cot_score)
+
+            batch = run.batch(step, first_chain=run.warming_up)  # several chains at once are far slower to learn
+            last_stage = not run.warming_up and in_last_stage(step, run.warm_up_steps, config)
+
+            seed_dropout(config.seed, step)
+            for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's
+                terms = cot_loss(model, part) if run.warming_up else loss(model, part, last_stage, config)
+                total(terms).backward()
+                run.log.add(terms)
+
+            optimizer.sum_gradient_over_processes()
+            gradient_norm = optimizer.clip_gradient(config.clip)
+            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            optimizer.step()
+            optimizer.zero_grad()
+            run.record_step(batch, gradient_norm)
+
+            if run.validation_due:  # --evals times, at even intervals that end with the last step
+                validation = validate(run)
+                if last_stage:
+                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+            run.save_if_due()
+            run.stop_if_interrupted()
+
+        run.load_best()
+        score_on_test(run)
+    return run.folder
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    args, task = settings.parse("train_soft", __doc__, flags, argv)
-    fit_sizes(args, task)
-    run = start("train_soft", args, task, reason, extra, args.rounds * args.slots)
-    example, thoughts = training.next_batch(run).without_chain(), [PAUSE] * args.rounds * args.slots
-    show_example("A training example, whose thoughts have targets", example, run.tokenizer, thoughts)
-
-    training.warm_up(run)
-    for batch in training.batches(run):
-        run.last_stage = run.in_last(args.final_share)  # in which it reads its own thoughts
-        for part in batch.parts(args.micro_batch):
-            training.backward(run, loss(run.model, part, run.last_stage, args))
-        training.update(run)
-    training.finish(run)
+    config, task = parse(__file__, __doc__, Config, argv)
+    train(config, task)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+RANK = int(os.environ.get("RANK", 0))
+WORLD = int(os.environ.get("WORLD_SIZE", 1))
 
 
 class InputError(ValueError):
@@ -41,8 +43,9 @@ def join(name: str) -> torch.device:
     """Pick this process's device and, under torchrun, meet the other processes."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    own_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
-        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+        device = torch.device(own_gpu if name == "cuda" else name)
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {name} is not available: {str(error).splitlines()[0][:120]}") from None
@@ -54,7 +57,7 @@ def join(name: str) -> torch.device:
     return device
 
 
-def gather(value: object) -> list:
+def gather(value: Any) -> list:
     """Every process's value, in order of rank."""
     values = [value] * WORLD
     if WORLD > 1:

@@ -7,25 +7,48 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from tokenizers import ByteLevelBPETokenizer
+
+from nanocot.models import pretrained
 
 ROOT = Path(__file__).resolve().parents[1]
+STORED = ROOT / "tests" / "stored"
 SHARED = ROOT.parent / "shared" / "data"
+GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets in ../shared/data")
 QUICK = ["--steps", "6", "--batch-size", "8", "--eval-limit", "8", "--evals", "1", "--train-size", "200"]
 CPU = ["--device", "cpu"]  # where results repeat bit for bit
 
-LLAMA3 = {"rope_type": "llama3", "rope_theta": 500000.0, "factor": 32.0, "low_freq_factor": 1.0,
-          "high_freq_factor": 4.0, "original_max_position_embeddings": 64}  # fmt: skip
-GQA = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2, "num_attention_heads": 6,
-       "num_key_value_heads": 2, "max_position_embeddings": 256}  # fmt: skip
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+GQA = {
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+}
 SHAPES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256},
-    "gpt_neo": {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 5, "max_position_embeddings": 256,
-                "attention_types": [[["global", "local"], 1]]},
+    "gpt_neo": {
+        "hidden_size": 32,
+        "num_layers": 2,
+        "num_heads": 4,
+        "window_size": 5,
+        "max_position_embeddings": 256,
+        "attention_types": [[["global", "local"], 1]],
+    },
     "llama": GQA | {"head_dim": 16, "rope_parameters": LLAMA3, "tie_word_embeddings": True},
     "qwen2": GQA | {"tie_word_embeddings": False},
-}  # fmt: skip
+}
 
 
 def random_model(family, folder, vocab=258, **saving):
@@ -45,20 +68,28 @@ def random_model(family, folder, vocab=258, **saving):
 @pytest.fixture(params=SHAPES)
 def pair(request, tmp_path):
     """(ours, transformers') with the same weights, for each family."""
-    from nanocot.models import pretrained
-
     theirs = random_model(request.param, tmp_path / "model")
     ours = pretrained.load(str(tmp_path / "model"))
-    ours.sep, ours.eos = 256, 257
+    ours.sep = 256
+    ours.eos = 257
     return ours, theirs
+
+
+def small_tokenizer(folder):
+    """A byte-level BPE like GPT-2's, learned from a few lines, saved in `folder`. Gives its size."""
+    lines = ["What is 12 + 13 + 2?", "####", "Ola: I left keys at yours.", "Ben: Come by at six.", "A= [[1,0],[0,1]]"]
+    learned = ByteLevelBPETokenizer()
+    learned.train_from_iterator(lines, min_frequency=1, special_tokens=["<|endoftext|>"], show_progress=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=learned._tokenizer, eos_token="<|endoftext|>")
+    tokenizer.save_pretrained(folder)
+    return len(tokenizer)
 
 
 @pytest.fixture(scope="session")
 def small_gpt2(tmp_path_factory):
-    """A folder with GPT-2's tokenizer and dropout, and random weights that train in no time."""
+    """A pretrained model's folder that needs no download: GPT-2's shape and dropout, and random weights."""
     folder = tmp_path_factory.mktemp("small-gpt2")
-    random_model("gpt2", folder, vocab=50257)
-    transformers.AutoTokenizer.from_pretrained("gpt2").save_pretrained(folder)
+    random_model("gpt2", folder, vocab=small_tokenizer(folder))
     return str(folder)
 
 
@@ -104,7 +135,12 @@ def write_sums(path, count=40, chains=True):
 
 
 def write_dialogues(path, count=30, padding=""):
-    rows = [{"dialogue": f"Ola: I left {i} keys at yours.\nBen: Oh no!\nBen: Come by at six.{padding}",
-             "summary": f"Ola will fetch {i} keys from Ben at six."} for i in range(count)]  # fmt: skip
+    rows = [
+        {
+            "dialogue": f"Ola: I left {i} keys at yours.\nBen: Oh no!\nBen: Come by at six.{padding}",
+            "summary": f"Ola will fetch {i} keys from Ben at six.",
+        }
+        for i in range(count)
+    ]
     Path(path).write_text(json.dumps(rows))
     return str(path)

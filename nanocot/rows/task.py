@@ -1,7 +1,8 @@
-"""A data set: three splits that share no question."""
+"""A data set: three splits that share no question, and the settings that suit it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from nanocot.process import say
 from nanocot.rows.examples import Example
@@ -14,15 +15,20 @@ class Task:
     valid: Sequence[Example]
     test: Sequence[Example]
     summaries: bool = False  # scored by ROUGE, and not by exact match
-    defaults: dict = field(default_factory=lambda: {"model": "gpt2"})  # the flags' values that suit this data
+    defaults: dict[str, Any] = field(default_factory=lambda: {"model": "gpt2"})  # settings that suit this data
+    preset: dict[str, Any] = field(default_factory=dict)  # those that --preset asked for: only a flag overrules them
 
     def __post_init__(self) -> None:
         """No held-out question is trained on, and no test question chooses weights, whatever its case and spacing."""
-        if isinstance(self.train, list):  # rows made on demand are distinct by construction
-            valid = without(self.valid, self.test)
-            if len(valid) < len(self.valid):
-                say(f"Removed {len(self.valid) - len(valid):,} validation rows whose question is in test.")
-            self.valid = valid or hold_out(without(self.train, self.test), min(len(self.train) // 10, 500))[1]
-            train = without(self.train, [*self.valid, *self.test])
-            say(f"Removed {len(self.train) - len(train):,} training rows whose question is in validation or test.")
-            self.train = train
+        if not isinstance(self.train, list):  # rows made on demand are distinct by construction
+            return
+        valid = without(self.valid, self.test)
+        if len(valid) < len(self.valid):
+            say(f"Removed {len(self.valid) - len(valid):,} validation rows whose question is in test.")
+        if not valid:
+            _, valid = hold_out(without(self.train, self.test), min(len(self.train) // 10, 500))
+        self.valid = valid
+
+        train = without(self.train, [*self.valid, *self.test])
+        say(f"Removed {len(self.train) - len(train):,} training rows whose question is in validation or test.")
+        self.train = train

@@ -1,4 +1,4 @@
-"""The run folder: its files are written whole or not at all, and read without executing anything."""
+"""The run folder, which is read without executing anything. docs/run-folder.md lists its files."""
 
 import itertools
 import json
@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 
 from nanocot.process import InputError
-from nanocot.storage import atomic, read_lines, write_json, write_lines  # noqa: F401
 
 FORMAT = 1  # of config.json and checkpoint.pt
 
@@ -17,10 +16,15 @@ FORMAT = 1  # of config.json and checkpoint.pt
 def new_folder(name: str) -> Path:
     """runs/NAME-1, or the next number that is free."""
     for number in itertools.count(1):
+        folder = Path("runs", f"{name}-{number}")
         with suppress(FileExistsError):
-            (folder := Path("runs", f"{name}-{number}")).mkdir(parents=True)
+            folder.mkdir(parents=True)
             break
     return folder
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / "results.json").exists()
 
 
 def read_config(folder: Path) -> dict:
@@ -35,22 +39,29 @@ def read_config(folder: Path) -> dict:
 
 
 def read_checkpoint(folder: Path) -> dict:
+    path = folder / "checkpoint.pt"
     try:
-        return torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
-        raise InputError(f"{folder / 'checkpoint.pt'} is missing, damaged, or holds more than tensors") from None
+        raise InputError(f"{path} is missing, damaged, or holds more than tensors") from None
 
 
 def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:
     """The weights that did best on validation, among those of the last stage."""
-    if not (checkpoint := read_checkpoint(folder))["best"]:
+    checkpoint = read_checkpoint(folder)
+    if not checkpoint["best"]:
         raise InputError(f"{folder} stopped at step {checkpoint['step']}, with no validated last stage; --resume it")
     return checkpoint["best"]["weights"]
 
 
 def training_record(folder: Path) -> dict:
     """What results.json says of the training."""
-    c = read_checkpoint(folder)
-    return {"train_seconds": c["seconds"], "samples_per_second": c["samples"] / c["seconds"], "steps": c["step"],
-            "warm_up_steps": c["warm_up_end"] or 0, "chosen_step": c["best"]["step"],
-            "valid": c["best"]["score"]}  # fmt: skip
+    checkpoint = read_checkpoint(folder)
+    return {
+        "train_seconds": checkpoint["seconds"],
+        "samples_per_second": checkpoint["samples"] / checkpoint["seconds"],
+        "steps": checkpoint["step"],
+        "warm_up_steps": checkpoint["warm_up_end"] or 0,
+        "chosen_step": checkpoint["best"]["step"],
+        "valid": checkpoint["best"]["score"],
+    }

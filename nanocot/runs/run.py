@@ -1,146 +1,195 @@
-"""A run as it stands between two steps: how it is begun, saved and restored."""
+"""A run between two steps: what a script's loop asks it, and tells it. Nothing here takes a gradient step."""
 
-import hashlib
-import math
-from argparse import Namespace
-from dataclasses import asdict, dataclass, field, replace
-from importlib.metadata import version
-from importlib.util import find_spec
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from platform import python_version
 
 import torch
 from torch import Tensor
 
-import lora
-from nanocot.models import build
-from nanocot.models.build import Extra, Reason, Solver
-from nanocot.process import RANK, InputError, gather, join, say
-from nanocot.rows import files as data_files
-from nanocot.rows.batches import check_lengths, measure
-from nanocot.rows.examples import at_hand
-from nanocot.rows.splits import hold_out
+from nanocot import lora
+from nanocot.model import Transformer
+from nanocot.process import RANK, WORLD, say
+from nanocot.rows.batches import Batch, encode, rows_of_step
 from nanocot.rows.task import Task
-from nanocot.runs import folder as runs
-from nanocot.runs.optimizers import make_optimizers
-from nanocot.scores import metrics
+from nanocot.rows.tokenizer import Tokenizer
+from nanocot.runs.build import put_weights
+from nanocot.runs.folder import read_checkpoint
+from nanocot.runs.interrupt import Interrupt
+from nanocot.runs.log import Log
+from nanocot.runs.meter import Meter
+from nanocot.runs.optimizer import Optimizer
+from nanocot.runs.solver import Solver
+from nanocot.storage import atomic
 
-SAVED = ("step", "stage", "last_stage", "warm_up_end", "best", "seconds", "samples")
+SAVE_EVERY = 300  # seconds, besides after each validation
 
 
 @dataclass
-class Run(Solver):
-    task: Task
-    folder: Path
-    optimizers: list[torch.optim.Optimizer]
-    gradient: Tensor  # every trainable weight's .grad is a view of this, so one call clips, shares or clears them all
-    steps_per_epoch: int
-    metric: str  # the score that validation chooses by
+class Progress:
+    """What a checkpoint holds beside the weights and the optimiser."""
+
     step: int = 0  # steps finished. With the seed it decides all that is random, so it is the random state too
     stage: int = 0  # of a curriculum
-    last_stage: bool = True  # only then may validation choose the weights: before it, a chain is still shown
-    warm_up_end: int | None = None
-    best: dict = field(default_factory=dict)  # the step, score and weights that validation chose
+    warm_up_end: int | None = None  # the first step after the warm-up, once there has been one
+    best: dict = field(default_factory=dict)  # the step, score, loss and weights that validation chose
     seconds: float = 0.0  # spent training, without validation
     samples: int = 0
-    terms: dict[str, Tensor] = field(default_factory=dict)  # this step's loss so far
-    unread: list[tuple[dict, dict[str, Tensor]]] = field(default_factory=list)  # log lines still on the device
-    interrupted: bool = False
+
+
+@dataclass
+class Validation:
+    score: float  # accuracy, or ROUGE-1 on summaries
+    loss: float
+
+
+def seed_dropout(seed: int, step: int) -> None:
+    """Each step has its own random numbers, so a resumed run draws what an unbroken one would."""
+    torch.manual_seed(random.Random(f"{seed} {step} {RANK}").getrandbits(32))
+
+
+class Run:
+    def __init__(self, solver: Solver, task: Task, folder: Path):
+        self.solver = solver
+        self.task = task
+        self.folder = folder
+        self.optimizer = Optimizer(solver.model, solver.config)
+        self.progress = Progress()
+        self.log = Log(folder)
+        self.interrupt = Interrupt()
+        self.meter = Meter()
 
     @property
-    def progress(self) -> float:
-        """From 0 to just under 1, over the steps that the warm-up left."""
-        return (self.step - (self.warm_up_end or 0)) / (self.args.steps - (self.warm_up_end or 0))
+    def model(self) -> Transformer:
+        return self.solver.model
 
-    def in_last(self, share: float) -> bool:
-        return self.progress >= 1 - share or self.step == self.args.steps - 1  # however short the run, one step is
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.solver.tokenizer
 
+    # ------------------------------------------------------------------------------------------------------- steps
 
-def select_rows(args: Namespace, task: Task, needs_chains: bool) -> None:
-    """Cut the splits to the sizes asked for, and check that the training rows have what the paradigm needs."""
-    if args.train_size and args.train_size < len(task.train):
-        task.train = hold_out(task.train, args.train_size)[1]
-    task.valid, task.test = task.valid[: args.eval_limit][: args.valid_limit], task.test[: args.eval_limit]
-    if not (rows := at_hand(task.train)):
-        raise InputError(f"{args.data} has no training row left")
-    if task.summaries and not find_spec("rouge_score"):
-        raise InputError("summaries are scored by ROUGE: pip install rouge-score")
-    say(f"{len(task.train):,} training, {len(task.valid):,} validation and {len(task.test):,} test rows.")
-    if needs_chains:
-        if bare := next((row for row in rows if not row.chains), None):
-            raise InputError(f"{bare.source} has no chain (steps, cot or chains); only No-CoT needs none")
-        if empty := sum(not row.chains[0] for row in rows):
-            say(f"{empty:,} of {len(rows):,} training chains are empty, and are kept.")
-    if args.chains == "all" and all(len(row.chains) < 2 for row in rows):
-        say("--chains all has no effect: no question has more than one chain.")
+    def steps(self) -> Iterator[int]:
+        """The steps that are left, with a progress bar. Meanwhile Ctrl-C waits for `stop_if_interrupted`."""
+        first = self.progress.step
+        last = self.solver.config.steps
+        self.interrupt.defer()
+        self.meter.open_bar(first, last)
+        for step in range(first, last):
+            self.meter.start_step()
+            yield step
+        self.close()
 
+    def close(self) -> None:
+        """Take the progress bar away, and let Ctrl-C act at once again."""
+        self.meter.bar.close()
+        self.interrupt.stop_deferring()
 
-def start(script: str, args: Namespace, task: Task, reason: Reason, extra: Extra | None = None, thoughts: int = 0,
-          needs_chains: bool = True) -> Run:  # fmt: skip
-    """Check everything, build the model, and open the run folder: a new one, or the one to resume."""
-    device = join(args.device)
-    select_rows(args, task, needs_chains)
-    on_gpu, tiny = device.type == "cuda", args.model == "tiny"
-    per_epoch, metric = math.ceil(len(task.train) / args.batch_size), "rouge1" if task.summaries else "accuracy"
-    args.steps = args.steps or math.ceil(args.epochs * per_epoch)
-    halve = on_gpu and not tiny and torch.cuda.is_bf16_supported(False)
-    args.precision = args.precision or ("bfloat16" if halve else "float32")
-    tokenizer = build.make_tokenizer(args)
-    model = build.make_model(args, tokenizer, extra, device)
-    fitting = 16 if not on_gpu else 64 if model.config.width < 1024 else 32
-    args.micro_batch = args.micro_batch or (args.batch_size if tiny else fitting)
-    limits = measure(task.train, tokenizer, model.config.context - thoughts - 6, task.summaries)  # 6: markers and such
-    for name, rows in ("training", task.train), ("validation", task.valid), ("test", task.test):
-        check_lengths(name, rows, tokenizer, limits, cut=task.summaries)
-    if args.init_from and not args.resume:
-        build.init_from(model, args)
+    def batch(self, step: int, first_chain: bool = False) -> Batch:
+        """That step's rows. With --chains all each has a drawn chain, unless `first_chain` is asked for."""
+        config = self.solver.config
+        rows = rows_of_step(self.task.train, config.batch_size, config.seed, step)
+        drawing = config.chains == "all" and not first_chain
+        draw = random.Random(f"{config.seed} {step}") if drawing else None
+        return encode(rows, self.solver.tokenizer, self.solver.limits, draw)
 
-    weights = list(lora.trainable(model).values())
-    gradient = torch.zeros(sum(weight.numel() for weight in weights), device=device)
-    for weight, view in zip(weights, gradient.split([weight.numel() for weight in weights]), strict=True):
-        weight.grad = view.view_as(weight)
-    name = f"{script.removeprefix('train_')}-{Path(args.data).stem}"
-    folder = gather(Path(args.out or (runs.new_folder(name) if RANK == 0 else "")))[0]
-    optimizers = make_optimizers(model, args)
-    run = Run(model, tokenizer, limits, args, reason, task, folder, optimizers, gradient, per_epoch, metric)
-    if args.resume:
-        restore(run)
-    elif RANK == 0:
-        data_files.write(folder / "test.jsonl", [replace(row, chains=[]) for row in task.test], task.summaries)
-        save(run)
-        runs.write_json(folder / "config.json", {
-            "format": runs.FORMAT, "script": script, "settings": vars(args), "limits": asdict(limits),
-            "guess": None if task.summaries else metrics.most_common_answer(task.train), "data_sha256": digest(task),
-            "versions": {"python": python_version()} | {p: version(p) for p in ("torch", "numpy", "transformers")},
-        })  # fmt: skip
-    say(f"Training {gradient.numel():,} weights of {args.model} for {args.steps:,} steps on {device}, in {folder}.")
-    return run
+    def record_step(self, batch: Batch, gradient_norm: Tensor) -> None:
+        """Count the step as finished, and log it."""
+        self.progress.step += 1
+        self.log.end_step(self.progress.step, self.progress.stage, gradient_norm)
+        if self.reading_due:
+            self.meter.show(self.log.write_unread(), "CoT warm-up" if self.warming_up else "training")
+            self.interrupt.tell_the_others()
+        self.progress.seconds += self.meter.end_step()
+        self.progress.samples += len(batch)
 
+    @property
+    def reading_due(self) -> bool:
+        """Reading a loss makes the host wait for a GPU, so there it is done only now and then."""
+        if self.optimizer.gradient.is_cpu or self.validation_due:
+            return True
+        stopping_alone = self.interrupt.received and WORLD == 1
+        return stopping_alone or self.progress.step % 10 == 0
 
-def digest(task: Task) -> str:
-    rows = (repr((row.question, row.chains[:1], row.answer)) for row in (*at_hand(task.train), *task.valid))
-    return hashlib.sha256("".join(rows).encode()).hexdigest()
+    # ---------------------------------------------------------------------------------------- warm-up and stages
 
+    @property
+    def warming_up(self) -> bool:
+        """From the first step until `end_warm_up`, if --warm-up leaves it a step at all."""
+        config = self.solver.config
+        has_warm_up = config.warm_up * config.steps >= 1
+        return has_warm_up and self.progress.warm_up_end is None
 
-def save(run: Run) -> None:
-    if RANK == 0:
-        checkpoint = {name: getattr(run, name) for name in SAVED}
-        checkpoint["weights"] = {name: weight.detach() for name, weight in lora.trainable(run.model).items()}
-        checkpoint["optimizers"] = [optimizer.state_dict() for optimizer in run.optimizers]
-        with runs.atomic(run.folder / "checkpoint.pt") as file:
-            torch.save(checkpoint, file)
+    def end_warm_up(self, score: float) -> None:
+        self.progress.warm_up_end = self.progress.step
+        metric = self.solver.metric
+        say(f"The CoT warm-up ended after {self.warm_up_steps:,} steps, at validation {metric} {score:.1f}.")
 
+    @property
+    def warm_up_steps(self) -> int:
+        """How many steps the warm-up took."""
+        return self.progress.warm_up_end or 0
 
-def restore(run: Run) -> None:
-    if runs.read_config(run.folder)["data_sha256"] != digest(run.task):
-        raise InputError(f"{run.args.data} has changed since {run.folder} began, so the run cannot continue on it")
-    checkpoint = runs.read_checkpoint(run.folder)
-    build.put_weights(run.model, checkpoint["weights"], run.folder)
-    for optimizer, state in zip(run.optimizers, checkpoint["optimizers"], strict=True):
-        optimizer.load_state_dict(state)
-    for name in SAVED:
-        setattr(run, name, checkpoint[name])
-    if RANK == 0:  # the steps after the checkpoint will be taken, and logged, again
-        lines = runs.read_lines(run.folder / "log.jsonl")
-        runs.write_lines(run.folder / "log.jsonl", [line for line in lines if line["step"] <= run.step])
-    say(f"Resuming after step {run.step:,}.")
+    @property
+    def stage(self) -> int:
+        return self.progress.stage
+
+    @stage.setter
+    def stage(self, stage: int) -> None:
+        self.progress.stage = stage
+
+    # -------------------------------------------------------------------------------------------------- validation
+
+    @property
+    def validation_due(self) -> bool:
+        """At --evals even intervals, of which the last ends with the last step."""
+        config = self.solver.config
+        return self.progress.step * config.evals % config.steps < config.evals
+
+    def keep_if_best(self, validation: Validation) -> None:
+        """Keep a copy of the weights if none has scored higher. The lower loss breaks a tie."""
+        best = self.progress.best
+        if best and (validation.score, -validation.loss) < (best["score"], -best["loss"]):
+            return
+        weights = {name: weight.detach().cpu().clone() for name, weight in lora.trainable(self.model).items()}
+        self.progress.best = {
+            "step": self.progress.step,
+            "score": validation.score,
+            "loss": validation.loss,
+            "weights": weights,
+        }
+
+    def load_best(self) -> None:
+        """Put the weights that `keep_if_best` kept back into the model."""
+        put_weights(self.model, self.progress.best["weights"], self.folder)
+
+    # ------------------------------------------------------------------------------------------------------ saving
+
+    def save_if_due(self) -> None:
+        """After a validation, every five minutes, and before an interrupted run stops."""
+        due = self.validation_due or self.interrupt.agreed or self.meter.since_saved() > SAVE_EVERY
+        checked_for_nan = not self.log.unread
+        if due and checked_for_nan:
+            self.save()
+
+    def stop_if_interrupted(self) -> None:
+        if self.interrupt.agreed:
+            step = self.progress.step
+            say(f"Saved at step {step:,}. To continue, run the same script with --out {self.folder} --resume")
+            raise KeyboardInterrupt
+
+    def save(self) -> None:
+        if RANK == 0:
+            weights = {name: weight.detach() for name, weight in lora.trainable(self.model).items()}
+            checkpoint = vars(self.progress) | {"weights": weights, "optimizers": self.optimizer.states()}
+            with atomic(self.folder / "checkpoint.pt") as file:
+                torch.save(checkpoint, file)
+        self.meter.note_save()
+
+    def restore(self) -> None:
+        checkpoint = read_checkpoint(self.folder)
+        put_weights(self.model, checkpoint["weights"], self.folder)
+        self.optimizer.load_states(checkpoint["optimizers"])
+        self.progress = Progress(**{each.name: checkpoint[each.name] for each in fields(Progress)})
+        self.log.forget_after(self.progress.step)

@@ -1,0 +1,98 @@
+"""nanocot from Python: train a run or load one, and ask it. Bad input raises InputError, which is a ValueError."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nanocot import lookup
+from nanocot.process import InputError, join
+from nanocot.rows.batches import encode
+from nanocot.rows.examples import Example
+from nanocot.rows.files import text_of
+from nanocot.rows.limits import check_lengths
+from nanocot.runs.flags import checked
+from nanocot.runs.folder import is_finished, read_config
+from nanocot.runs.parsing import configure
+from nanocot.runs.settings import Settings
+from nanocot.runs.solver import Solver, load_solver
+
+
+class TrainedRun:
+    """The weights that validation chose, ready to answer."""
+
+    def __init__(self, folder: Path, solver: Solver):
+        self.folder = folder
+        self.solver = solver  # the model, its tokenizer and its method's `reason`
+
+    def __repr__(self) -> str:
+        return f"nanocot.load({str(self.folder)!r})"
+
+    @property
+    def script(self) -> str:
+        """The name of the script that trained it, such as train_codi."""
+        return read_config(self.folder)["script"]
+
+    @property
+    def config(self) -> Settings:
+        return self.solver.config
+
+    @property
+    def results(self) -> dict:
+        """What results.json holds."""
+        if not is_finished(self.folder):
+            raise InputError(f"{self.folder} has no results yet; resume it")
+        return json.loads((self.folder / "results.json").read_bytes())
+
+    def ask(self, question: str) -> str:
+        """The answer alone. It is empty if the model did not come to one."""
+        return self.record_of(question)["prediction"]
+
+    def output(self, question: str) -> str:
+        """All that the model writes: for CoT, the chain and #### too."""
+        return self.record_of(question)["output"]
+
+    @torch.no_grad()
+    def thoughts(self, question: str) -> Tensor:
+        """[thoughts, width] the vectors that the model feeds itself on the way to its answer, in order."""
+        width = self.solver.model.config.width
+        found = [torch.empty(0, width)]
+
+        def keep(thoughts: Tensor) -> Tensor:
+            found.append(thoughts.reshape(-1, width).float().cpu())
+            return thoughts
+
+        solver = self.solver.watched(change=keep)
+        batch = encode([self.row_of(question)], solver.tokenizer, solver.limits)
+        solver.reason(solver.model, batch.question, solver.config)
+        return torch.cat(found)
+
+    def record_of(self, question: str) -> dict:
+        batch = encode([self.row_of(question)], self.solver.tokenizer, self.solver.limits)
+        return lookup.project_file("eval").answer(self.solver, batch)[0]
+
+    def row_of(self, question: str) -> Example:
+        if not isinstance(question, str):
+            raise InputError(f"a question is text, not {type(question).__name__}")
+        row = Example(text_of(question, "question"), [], "", "the question")
+        if not row.question:
+            raise InputError("the question is empty")
+        check_lengths("given", [row], self.solver.tokenizer, self.solver.limits, cut=self.solver.summaries)
+        return row
+
+
+def load(folder: str | Path, device: str = "auto") -> TrainedRun:
+    """The run in `folder`, in float32."""
+    solver = load_solver(Path(folder), join(device), precision="float32")
+    return TrainedRun(Path(folder), solver.for_inference())
+
+
+def train(method: str, **settings: Any) -> TrainedRun:
+    """`train("codi", k=3, out="runs/a")` is `python train_codi.py --k 3 --out runs/a`. It gives the loaded run."""
+    script = lookup.script(f"train_{method}")
+    kind = getattr(script, "Config", Settings)
+    config, task = configure(str(script.__file__), kind, checked(kind, settings))
+    folder = script.train(config, task)
+    return load(folder, config.device)

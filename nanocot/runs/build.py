@@ -1,0 +1,95 @@
+"""The model and the tokenizer that a run's settings describe."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from nanocot import lookup, lora
+from nanocot.model import Config, Transformer
+from nanocot.models import families, pretrained, vocabulary
+from nanocot.models.kernels import FAST
+from nanocot.process import InputError
+from nanocot.rows.tokenizer import Tokenizer, of_bytes
+from nanocot.runs.settings import Settings
+
+Extra = Callable[[int], dict[str, nn.Module]]  # a script's own: the modules that it adds to a model of some width
+
+
+def make_tokenizer(config: Settings) -> Tokenizer:
+    """A pretrained model's own. The tiny model reads bytes, unless its data file has a `tiny_tokenizer`."""
+    if config.model != "tiny":
+        families.our_config(pretrained.hub_config(config.model))  # refuse an architecture before downloading more
+        return vocabulary.of_model(config.model)
+    data_file = lookup.data_sets().get(config.data)
+    module = lookup.module_of(data_file) if data_file else None
+    if module and hasattr(module, "tiny_tokenizer"):
+        return module.tiny_tokenizer(config)
+    return of_bytes()
+
+
+def make_model(config: Settings, tokenizer: Tokenizer, extra: Extra | None, device: torch.device) -> Transformer:
+    """The model before any training."""
+    torch.manual_seed(config.seed)
+    if config.model == "tiny":
+        model = tiny_model(config, tokenizer.size)
+    else:
+        model = pretrained.load(config.model)
+        lora.attach(model, config.lora_rank, config.lora_alpha, config.lora_dropout)
+    if extra:
+        model.extra.update(extra(model.config.width))
+
+    if config.dropout is not None:
+        model.config.embed_dropout = config.dropout
+        model.config.attention_dropout = config.dropout
+        model.config.residual_dropout = config.dropout
+    model.sep = tokenizer.sep
+    model.eos = tokenizer.eos
+    model.autocast = config.precision == "bfloat16"
+    if model.autocast and config.model != "tiny":
+        freeze_in_bfloat16(model)
+    return model.to(device).train()
+
+
+def tiny_model(config: Settings, vocab: int) -> Transformer:
+    shape = Config(
+        vocab=vocab,
+        width=config.width,
+        layers=config.layers,
+        heads=config.heads,
+        kv_heads=config.heads,
+        head_dim=config.width // config.heads,
+        mlp_width=4 * config.width,
+        context=config.context,
+        fused_qkv=True,
+        kernels=FAST,
+    )
+    model = Transformer(shape)
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            nn.init.normal_(module.weight, std=0.2)  # at PyTorch's 1, the first plateau lasts twice as long
+    return model
+
+
+def freeze_in_bfloat16(model: Transformer) -> None:
+    """Only frozen matrices: what trains stays in float32, where small updates are not rounded away.
+
+    GPT-2's logits lie near -100, where bfloat16 counts in halves and picks another token one time in ten. Taking the
+    mean row from the head brings them near 0, and leaves the softmax as it was.
+    """
+    centred = model.head - model.head.mean(0)
+    model.unembedding = nn.Linear(model.config.width, model.config.vocab, bias=False, device="meta")
+    model.unembedding.weight = nn.Parameter(centred, requires_grad=False)
+    for weight in model.parameters():
+        if weight.ndim == 2 and not weight.requires_grad:
+            weight.data = weight.data.bfloat16()
+
+
+def put_weights(model: Transformer, weights: dict[str, Tensor], source: object) -> None:
+    """Strictly: a missing projection would otherwise load without complaint, and score near zero."""
+    ours = {(name, weight.shape) for name, weight in lora.trainable(model).items()}
+    theirs = {(name, weight.shape) for name, weight in weights.items()}
+    if ours != theirs:
+        first_name, _ = min(ours ^ theirs)
+        raise InputError(f"the weights of {source} do not fit this model, first at {first_name}")
+    model.load_state_dict(weights, strict=False)

@@ -1,0 +1,66 @@
+"""log.jsonl: a line for each step's loss terms, and one for each validation."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from nanocot.process import RANK, WORLD, InputError, gather
+from nanocot.storage import read_lines, write_lines
+
+
+@dataclass
+class UnreadStep:
+    """A step whose numbers are still on the device."""
+
+    step: int
+    stage: int
+    values: dict[str, Tensor]
+
+
+class Log:
+    def __init__(self, folder: Path):
+        self.path = folder / "log.jsonl"
+        self.terms: dict[str, Tensor] = {}  # of the step that is under way
+        self.unread: list[UnreadStep] = []
+
+    def add(self, terms: dict[str, Tensor]) -> None:
+        """Count a micro-batch's loss terms towards this step's."""
+        for name, term in terms.items():
+            self.terms[name] = self.terms.get(name, 0) + term.detach()
+
+    def end_step(self, step: int, stage: int, gradient_norm: Tensor) -> None:
+        own_share = gradient_norm / WORLD  # the processes' values are added up when they are read
+        self.unread.append(UnreadStep(step, stage, self.terms | {"gradient_norm": own_share}))
+        self.terms = {}
+
+    def write_unread(self) -> dict[str, float]:
+        """Gives the latest step's loss terms. A NaN ends the run here, before it reaches a checkpoint."""
+        own = [{name: value.item() for name, value in each.values.items()} for each in self.unread]
+        by_step = zip(*gather(own), strict=True)
+        for each, shares in zip(self.unread, by_step, strict=True):
+            loss = {name: sum(share.get(name, 0) for share in shares) for name in shares[0]}
+            if not math.isfinite(sum(loss.values())):
+                raise InputError(
+                    f"the loss or its gradient is NaN or infinite at step {each.step}; try a lower --lr. "
+                    f"The last good checkpoint is kept in {self.path.parent}"
+                )
+            gradient_norm = loss.pop("gradient_norm")
+            self.write({"step": each.step, "stage": each.stage, "gradient_norm": gradient_norm, "loss": loss})
+        self.unread.clear()
+        return loss
+
+    def write(self, line: dict) -> None:
+        if RANK == 0:
+            with self.path.open("a") as file:
+                file.write(json.dumps(line) + "\n")
+
+    def lines(self) -> list[dict]:
+        return read_lines(self.path)
+
+    def forget_after(self, step: int) -> None:
+        """The steps after a checkpoint will be taken, and logged, again."""
+        if RANK == 0:
+            write_lines(self.path, [line for line in self.lines() if line["step"] <= step])

@@ -1,0 +1,79 @@
+"""All that it takes to answer questions, and how to get it from a run folder."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nanocot import lookup, lora
+from nanocot.model import Piece, State, Tokens, Transformer
+from nanocot.rows.limits import Limits
+from nanocot.rows.tokenizer import Tokenizer
+from nanocot.runs.build import make_model, make_tokenizer, put_weights
+from nanocot.runs.folder import chosen_weights, read_config
+from nanocot.runs.parsing import from_values
+from nanocot.runs.settings import Settings
+
+Reason = Callable[[Transformer, Tokens, Any], State]  # a script's own: it reads all that precedes what the model writes
+
+
+@dataclass
+class Solver:
+    model: Transformer
+    tokenizer: Tokenizer
+    limits: Limits
+    config: Settings
+    reason: Reason
+    summaries: bool  # scored by ROUGE, and not by exact match
+
+    @property
+    def metric(self) -> str:
+        """The score that validation chooses by."""
+        return "rouge1" if self.summaries else "accuracy"
+
+    def for_inference(self) -> "Solver":
+        """The same weights, with no dropout and with LoRA merged."""
+        return replace(self, model=lora.merged(self.model))
+
+    def as_cot(self) -> "Solver":
+        """The same model, left to write its chain after the question."""
+        return replace(self, reason=lambda model, question, config: model.read(question))
+
+    def watched(
+        self,
+        change: Callable[[Tensor], Tensor] = lambda thoughts: thoughts,
+        note: Callable[[State, int], object] = lambda state, count: None,
+    ) -> "Solver":
+        """The same solver, but its thoughts pass through `change`, and `note` gets each pass's state and the number of
+        thoughts that a row read in it. Thoughts are the vectors that a read begins with, whatever the method."""
+
+        def read(first: Piece, *rest: Piece, after: State | None = None) -> State:
+            count = 0
+            if isinstance(first, Tensor):
+                count = first.shape[1] if first.ndim == 3 else 1
+                first = change(first)
+            state = self.model.read(first, *rest, after=after)
+            note(state, count)
+            return state
+
+        model: Any = copy.copy(self.model)
+        model.read = read
+        return replace(self, model=model)
+
+
+def load_solver(folder: Path, device: torch.device, **changes: Any) -> Solver:
+    """A run's chosen weights, with the `reason` of the script that made it. `changes` are to its settings."""
+    stored = read_config(folder)
+    weights = chosen_weights(folder)
+    script = lookup.script(stored["script"])
+    config = from_values(getattr(script, "Config", Settings), stored["settings"] | changes)
+    tokenizer = make_tokenizer(config)
+    with torch.random.fork_rng(devices=[]):  # making a model seeds PyTorch, and the caller's numbers are its own
+        model = make_model(config, tokenizer, getattr(script, "extra", None), device)
+    put_weights(model, weights, folder)
+    summaries = stored["guess"] is None
+    return Solver(model.eval(), tokenizer, Limits(**stored["limits"]), config, script.reason, summaries)
