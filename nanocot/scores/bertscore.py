@@ -4,37 +4,70 @@ Each token is matched with its nearest in the other text, by the cosine of rober
 bert-score package is not used, because it loses the leading space on transformers 5.
 """
 
+from collections.abc import Iterable, Sequence
+
 import torch
 import torch.nn.functional as F
 from transformers import AutoModel, AutoTokenizer
 
 from model import Linear
-from nanocot.scores.metrics import mean_and_interval
+from nanocot.scores.metrics import Answer, mean_and_interval, references_of
+
+MODEL = "FacebookAI/roberta-large"
+LAYERS = 17
+MOST_TOKENS = 512
+BATCH_SIZE = 16
+
+
+def bertscore(predictions: Sequence[str], answers: Sequence[Answer], device: torch.device) -> dict:
+    """The mean F1. With several references, a row takes its best; an empty text scores 0."""
+    texts = set(predictions)
+    for answer in answers:
+        texts.update(references_of(answer))
+    states = token_states(texts, device)
+
+    def compare(prediction: str, reference: str) -> float:
+        if not prediction.strip() or not reference.strip():
+            return 0.0
+        return f1(states[prediction], states[reference])
+
+    best = []
+    for prediction, answer in zip(predictions, answers, strict=True):
+        best.append(max(compare(prediction, reference) for reference in references_of(answer)))
+    return mean_and_interval("bertscore", best)
+
+
+def f1(prediction: torch.Tensor, reference: torch.Tensor) -> float:
+    """<s> and </s>, first and last, may be another token's match, but are left out of the means."""
+    cosines = prediction @ reference.T  # [prediction's tokens, reference's tokens]
+    precision = cosines.amax(dim=1)[1:-1].mean()
+    recall = cosines.amax(dim=0)[1:-1].mean()
+    return float(2 * precision * recall / (precision + recall))
 
 
 @torch.no_grad()
-def bertscore(predictions: list[str], answers: list[str], device: torch.device) -> dict:
-    tokenizer = AutoTokenizer.from_pretrained("FacebookAI/roberta-large", split_special_tokens=True)
-    roberta = AutoModel.from_pretrained("FacebookAI/roberta-large", add_pooling_layer=False).to(device).eval()
-    roberta.encoder.layer = roberta.encoder.layer[:17]
+def token_states(texts: Iterable[str], device: torch.device) -> dict[str, torch.Tensor]:
+    """For each text, its tokens' states at unit length: [tokens, width]."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, split_special_tokens=True)
+    roberta = load_roberta(device)
+    by_length = sorted(texts, key=len)  # so that a batch pads little
+    states = {}
+    for start in range(0, len(by_length), BATCH_SIZE):
+        batch = by_length[start : start + BATCH_SIZE]
+        spaced = [" " + text.strip() for text in batch]
+        inputs = tokenizer(spaced, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
+        inputs = inputs.to(device)
+        hidden = F.normalize(roberta(**inputs).last_hidden_state, dim=-1)  # [texts, tokens, width]
+        is_token = inputs["attention_mask"].bool()
+        for i, text in enumerate(batch):
+            states[text] = hidden[i, is_token[i]]
+    return states
 
+
+def load_roberta(device: torch.device) -> torch.nn.Module:
+    roberta = AutoModel.from_pretrained(MODEL, add_pooling_layer=False)
+    roberta.encoder.layer = roberta.encoder.layer[:LAYERS]
     for module in roberta.modules():
         if type(module) is torch.nn.Linear:
             module.__class__ = Linear  # ours, which is the faster on a CPU
-
-    def states(texts: list[str]) -> list[torch.Tensor]:
-        spaced = [" " + text.strip() for text in texts]
-        inputs = tokenizer(spaced, padding=True, truncation=True, max_length=512, return_tensors="pt").to(device)
-        hidden = F.normalize(roberta(**inputs).last_hidden_state, dim=-1)
-        return [row[real.bool()] for row, real in zip(hidden, inputs["attention_mask"], strict=True)]
-
-    texts = sorted({*predictions, *answers}, key=len)  # so that a batch pads little
-    found = dict(zip(texts, (row for i in range(0, len(texts), 16) for row in states(texts[i : i + 16])), strict=True))
-
-    def f1(prediction: str, answer: str) -> float:
-        cosines = found[prediction] @ found[answer].T
-        precision, recall = cosines.amax(1)[1:-1].mean(), cosines.amax(0)[1:-1].mean()  # <s> and </s> do not count
-        return float(2 * precision * recall / (precision + recall))
-
-    pairs = zip(predictions, answers, strict=True)
-    return mean_and_interval("bertscore", [f1(p, a) if p.strip() and a.strip() else 0.0 for p, a in pairs])
+    return roberta.to(device).eval()

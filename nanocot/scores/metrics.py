@@ -1,50 +1,149 @@
 """Scores from 0 to 100 with their 95% intervals and trivial baselines: exact match and ROUGE."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import regex
 
 from nanocot.rows.examples import Example, at_hand
-from nanocot.rows.values import parse
+from nanocot.rows.values import parse, same
+
+Answer = str | Sequence[str]  # a row's reference, or several that are all right
 
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
+Z = 1.96  # standard deviations that hold 95%
+
+# Letters and digits of the writing systems that rouge-score drops, and of those among them that put no space between
+# words: Chinese, Japanese, and by Unicode's line-breaking classes Yi, Thai, Lao, Khmer, Burmese, Javanese and others.
+OTHER = r"[[\p{L}\p{Nd}]--[\p{Latin}\p{Common}]]"
+UNSPACED = r"[\p{L}&&[\p{Han}\p{Hiragana}\p{Katakana}\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{lb=AK}]]"
+LATIN_LETTER = regex.compile(r"\p{Latin}")
+OTHER_LETTER = regex.compile(OTHER, regex.V1)
+TWO_OTHER_LETTERS = regex.compile(rf"{OTHER}\p{{M}}*+{OTHER}", regex.V1)
+OTHER_WORD = regex.compile(rf"({UNSPACED}\p{{M}}*|(?:[{OTHER}--{UNSPACED}]\p{{M}}*)+)", regex.V1)
+INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\N{ZERO WIDTH SPACE}]", regex.V1)
 
 
-def exact_match(predictions: list[str], answers: list[str]) -> dict:
-    """`unparsed` counts the empty predictions, and those that are no number or matrix where one is due."""
-    pairs = [(parse(p), parse(a)) for p, a in zip(predictions, answers, strict=True)]
-    n, share, z = len(pairs), sum(p == a for p, a in pairs) / len(pairs), 1.96
-    margin = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))  # Wilson's interval holds near 0 and 100 too
-    interval = [min(max(100 * (share + z**2 / (2 * n) + m) / (1 + z**2 / n), 0), 100) for m in (-margin, margin)]
-    unparsed = sum(p == "" or (not isinstance(a, str) and type(p) is not type(a)) for p, a in pairs)
-    return {"accuracy": 100 * share, "accuracy_interval": interval, "unparsed": unparsed}
+def score(predictions: Sequence[str], answers: Sequence[Answer], summaries: bool) -> dict:
+    metric = rouge if summaries else exact_match
+    return {"n": len(answers)} | metric(predictions, answers)
+
+
+def references_of(answer: Answer) -> Sequence[str]:
+    return [answer] if isinstance(answer, str) else answer
+
+
+def exact_match(predictions: Sequence[str], answers: Sequence[Answer]) -> dict:
+    right = 0
+    unparsed = 0
+    for prediction, answer in zip(predictions, answers, strict=True):
+        references = references_of(answer)
+        if any(same(prediction, reference) for reference in references):
+            right += 1
+        elif is_unparsed(prediction, references):
+            unparsed += 1
+    share = right / len(answers)
+    return {"accuracy": 100 * share, "accuracy_interval": wilson_interval(share, len(answers)), "unparsed": unparsed}
+
+
+def is_unparsed(prediction: str, references: Sequence[str]) -> bool:
+    """It is empty, or no number or matrix where one is due."""
+    if not prediction.strip():
+        return True
+    kinds_due = {type(parse(reference)) for reference in references}
+    return str not in kinds_due and type(parse(prediction)) not in kinds_due
+
+
+def wilson_interval(share: float, n: int) -> list[float]:
+    """Unlike the normal interval, it holds near 0 and 100 too."""
+    centre = share + Z**2 / (2 * n)
+    margin = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2))
+    scale = 1 + Z**2 / n
+    low = 100 * (centre - margin) / scale
+    high = 100 * (centre + margin) / scale
+    return [max(low, 0), min(high, 100)]
 
 
 def mean_and_interval(name: str, values: Sequence[float]) -> dict:
-    mean, margin = 100 * float(np.mean(values)), 100 * 1.96 * float(np.std(values)) / math.sqrt(max(len(values) - 1, 1))
-    return {name: mean, f"{name}_interval": [max(mean - margin, 0), min(mean + margin, 100)]}
+    mean = 100 * float(np.mean(values))
+    degrees_of_freedom = max(len(values) - 1, 1)
+    margin = 100 * Z * float(np.std(values)) / math.sqrt(degrees_of_freedom)
+    interval = [max(mean - margin, 0), min(mean + margin, 100)]
+    return {name: mean, f"{name}_interval": interval}
 
 
-def rouge(predictions: list[str], answers: list[str]) -> dict:
-    from rouge_score.rouge_scorer import RougeScorer
+def rouge(predictions: Sequence[str], answers: Sequence[Answer]) -> dict:
+    """The mean F of each type. With several references, each type takes its own best."""
+    from rouge_score.rouge_scorer import RougeScorer  # here, because it takes a second to import
 
-    scorer = RougeScorer(ROUGES, use_stemmer=True)
-    scores = [scorer.score(answer, prediction) for prediction, answer in zip(predictions, answers, strict=True)]
-    results = {"unparsed": sum(not prediction.strip() for prediction in predictions)}
+    latin_scorer = RougeScorer(ROUGES, use_stemmer=True)
+    any_script_scorer = RougeScorer(ROUGES, tokenizer=AnyScriptTokenizer())
+
+    def compare(prediction: str, reference: str) -> dict:
+        scorer = latin_scorer if is_latin_pair(prediction, reference) else any_script_scorer
+        return scorer.score(without_blank_lines(reference), without_blank_lines(prediction))
+
+    best: dict[str, list[float]] = {name: [] for name in ROUGES}
+    for prediction, answer in zip(predictions, answers, strict=True):
+        comparisons = [compare(prediction, reference) for reference in references_of(answer)]
+        for name in ROUGES:
+            best[name].append(max(scores[name].fmeasure for scores in comparisons))
+
+    empty = [prediction for prediction in predictions if not prediction.strip()]
+    results = {"unparsed": len(empty)}
     for name in ROUGES:
-        results |= mean_and_interval(name, [score[name].fmeasure for score in scores])
+        results |= mean_and_interval(name, best[name])
     return results
 
 
-def score(predictions: list[str], answers: list[str], summaries: bool) -> dict:
-    return {"n": len(answers)} | (rouge if summaries else exact_match)(predictions, answers)
+def is_latin_pair(prediction: str, reference: str) -> bool:
+    """English may hold a β or a (ツ), which rouge-score drops, and its scores must stay those that others publish."""
+    if TWO_OTHER_LETTERS.search(reference):
+        return False
+    return is_mostly_latin(prediction) and is_mostly_latin(reference)
+
+
+def is_mostly_latin(text: str) -> bool:
+    return len(LATIN_LETTER.findall(text)) >= len(OTHER_LETTER.findall(text))
+
+
+class AnyScriptTokenizer:
+    """rouge-score's tokens for Latin letters; elsewhere a word, or a character where words are not spaced."""
+
+    def __init__(self) -> None:
+        from rouge_score.tokenizers import DefaultTokenizer
+
+        self.latin = DefaultTokenizer(use_stemmer=True)
+
+    def tokenize(self, text: str) -> list[str]:
+        visible = INVISIBLE.sub("", text)
+        normal = unicodedata.normalize("NFKC", visible)
+        tokens = []
+        for piece in OTHER_WORD.split(normal):
+            if OTHER_WORD.match(piece):
+                tokens.append(piece.casefold())
+            else:
+                tokens.extend(self.latin.tokenize(piece))
+        return tokens
+
+
+def filled_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def without_blank_lines(text: str) -> str:
+    """They change no score, but ROUGE-Lsum would fill a table for each."""
+    return "\n".join(filled_lines(text))
 
 
 def most_common_answer(rows: Sequence[Example]) -> str:
-    return Counter(row.answer for row in at_hand(rows)).most_common(1)[0][0]
+    counts = Counter(row.answer for row in at_hand(rows))
+    [(answer, _)] = counts.most_common(1)
+    return answer
 
 
 def lead3(dialogue: str) -> str:
-    return "\n".join([line.strip() for line in dialogue.split("\n") if line.strip()][:3])
+    return "\n".join(filled_lines(dialogue)[:3])
