@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import filelock
@@ -101,10 +101,14 @@ def open_journal(folder: Path) -> Iterator[Journal]:
 
 def write_splits(folder: Path, rows: list[Example], source: Task) -> None:
     """The kept rows as the training split, with the source's other two beside it."""
-    records = []
-    for row in rows:
-        notes = {name: row.unused[name] for name in WRITERS_FIELDS if name in row.unused}
-        records.append(files.as_record(row, source.summaries) | notes)
+    records = [training_record(row, source.summaries) for row in rows]
     write_lines(folder / "train.jsonl", records)
     files.write(folder / "valid.jsonl", source.valid, source.summaries)
     files.write(folder / "test.jsonl", source.test, source.summaries)
+
+
+def training_record(row: Example, summaries: bool) -> dict:
+    """The writer's own fields stand beside the question, apart from the source's unused ones."""
+    ours = {name: value for name, value in row.unused.items() if name in WRITERS_FIELDS}
+    theirs = {name: value for name, value in row.unused.items() if name not in WRITERS_FIELDS}
+    return files.as_record(replace(row, unused=theirs), summaries) | ours
