@@ -120,6 +120,7 @@ HUGE = {
     "brackets that JSON reads": "[" * 800 + "]" * 800,
     "open units": "7" + " (" * 100_000 + ")",
     "fractions": r"\frac{" * 10_000,
+    "accents": "ж" + "\N{COMBINING ACUTE ACCENT}\N{COMBINING DOT BELOW}" * 100_000,
     "spaces": "7" + " " * 1_000_000 + "x",
     "blank lines": "7" + " \n" * 500_000 + "x",
 }
@@ -361,8 +362,23 @@ def test_bertscore_takes_the_best_reference_and_gives_an_empty_text_0(small_robe
 
 
 @pytest.mark.hub
-def test_bertscore_gives_the_published_value():
-    """The pair and its value are from the tests of bert_score (Zhang et al., 2020)."""
-    prediction = "28-year-old chef found dead in San Francisco mall"
-    reference = "28-Year-Old Chef Found Dead at San Francisco Mall"
-    assert bertscore_of(prediction, reference) == pytest.approx(98.3356, abs=2e-4)
+@pytest.mark.parametrize(
+    "prediction, reference, published",
+    [
+        (
+            "28-year-old chef found dead in San Francisco mall",
+            "28-Year-Old Chef Found Dead at San Francisco Mall",
+            98.3356,
+        ),
+        (
+            "A 28-year-old chef who recently moved to San Francisco was found dead "
+            "in the staircase of a local shopping center.",
+            "A 28-year-old chef who had recently moved to San Francisco was found dead "
+            "in the stairwell of a local mall this week.",
+            97.8230,
+        ),
+    ],
+)
+def test_bertscore_gives_the_published_values(prediction, reference, published):
+    """The pairs and values are from the tests of bert_score (Zhang et al., 2020)."""
+    assert bertscore_of(prediction, reference) == pytest.approx(published, abs=2e-4)

@@ -19,7 +19,7 @@ NUMBER = re.compile(rf"(?<![\d.]){MINUS}?(?:\\?\$)?(?:{FRACTION}|{LATEX_FRACTION
 UNIT = re.compile(r" \(((?:[^\W\d]|[$€£¥%°/.' -])+(?:(?<! )\^?[23])?)\)\Z")  # (oars), (km/h), (cm^2); not (or 13)
 CODE = re.compile(r"0\d")  # 007 is not seven
 LATEX_WRAPPERS = [("$", "$"), (r"\(", r"\)"), (r"\boxed{", "}")]
-LONGEST_NUMBER = 4000  # characters; Python converts no more than 4,300 digits
+TOO_LONG = 4000  # characters. Python converts at most 4,300 digits, and can take quadratic time to compose accents
 MATRIX_READER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
 FLOAT_DIGITS = range(12, 18)  # significant digits of a float printed in full: 15 to 17, less any final zeros
@@ -32,7 +32,7 @@ def parse(text: str) -> Fraction | list | str:
     text = tidy(text)
     if text.startswith("[["):
         return matrix_of(text) or text
-    if len(text) >= LONGEST_NUMBER:
+    if len(text) >= TOO_LONG:
         return text
     number = unwrapped(text)
     if CODE.match(number) or not NUMBER.fullmatch(number):
@@ -54,7 +54,7 @@ def same(a: str, b: str) -> bool:
 def tidy(text: str) -> str:
     """One way to write a space, an accent and a minus."""
     text = " ".join(text.split())
-    if text.isascii():
+    if text.isascii() or len(text) >= TOO_LONG:
         return text
     return re.sub(MINUS, "-", unicodedata.normalize("NFC", text))
 

@@ -25,6 +25,7 @@ OTHER_LETTER = regex.compile(OTHER, regex.V1)
 TWO_OTHER_LETTERS = regex.compile(rf"{OTHER}\p{{M}}*+{OTHER}", regex.V1)
 OTHER_WORD = regex.compile(rf"({UNSPACED}\p{{M}}*|(?:[{OTHER}--{UNSPACED}]\p{{M}}*)+)", regex.V1)
 INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\N{ZERO WIDTH SPACE}]", regex.V1)
+PILE_OF_MARKS = regex.compile(r"\p{M}{31,}")  # no language has one, and normalising it takes quadratic time
 
 
 def score(predictions: Sequence[str], answers: Sequence[Answer], summaries: bool) -> dict:
@@ -120,7 +121,8 @@ class AnyScriptTokenizer:
 
     def tokenize(self, text: str) -> list[str]:
         visible = INVISIBLE.sub("", text)
-        normal = unicodedata.normalize("NFKC", visible)
+        legible = PILE_OF_MARKS.sub("", visible)
+        normal = unicodedata.normalize("NFKC", legible)
         tokens = []
         for piece in OTHER_WORD.split(normal):
             if OTHER_WORD.match(piece):
