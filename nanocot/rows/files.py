@@ -1,172 +1,202 @@
-"""Examples in files: `question||chain #### answer` text, JSON, JSON Lines and CSV. docs/data.md has the formats."""
+"""Examples in files: `question||chain #### answer` text, JSON, JSON Lines, CSV and TSV. See docs/data.md."""
 
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nanocot.process import InputError, say
+from nanocot.rows import fields as field_names
+from nanocot.rows import format_1, meaning, records, splits
+from nanocot.rows.cells import text_of
 from nanocot.rows.examples import Example
-from nanocot.rows.splits import hold_out, split
-from nanocot.rows.values import NUMBER
+from nanocot.rows.fields import Named, listing
+from nanocot.rows.one_file import SUFFIXES, DataFile, load, refuse_row
+from nanocot.rows.splits import Splits
 from nanocot.storage import atomic
 
-SPLITS = {"train": ["train"], "valid": ["valid", "val", "validation"], "test": ["test"]}
-SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv")
-NEEDS = "it needs question and answer, or dialogue and summary"
+SPLITS = {"train": ["train", "training"], "valid": ["valid", "val", "validation", "dev"], "test": ["test"]}
 MOST_CHAINS = 42  # written for one row: all of MATMUL's, up to k = 6
-csv.field_size_limit(2**30)
 
 
-def records(path: Path) -> Iterator[tuple[str, Any]]:
-    """(place, record) for each row of the file that is not blank."""
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise InputError(f"{path} is not one of {', '.join(SUFFIXES)}")
-    with path.open(encoding="utf-8-sig") as file:
-        if suffix == ".json":
-            rows = json.load(file, parse_float=str)
-            if isinstance(rows, dict) and all(isinstance(column, list) for column in rows.values()):
-                if len({len(column) for column in rows.values()}) > 1:
-                    raise InputError(f"{path}: its columns differ in length")
-                rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
-            yield from ((f"row {i}", row) for i, row in enumerate(rows if isinstance(rows, list) else [rows], 1))
-        elif suffix in (".csv", ".tsv"):
-            delimiter = max(",;\t", key=next((line for line in file if line.strip()), "").count)
-            file.seek(0)
-            yield from table_records(path, csv.reader(file, delimiter=delimiter, strict=True))
-        else:
-            yield from ((f"line {i}", line) for i, line in enumerate(file, 1) if line.strip())
+def read(path: Path, fields: str | None = None, skip_bad: bool = False) -> tuple[list[Example], bool]:
+    """A file's rows, and whether they are summaries. `fields` is the text of --fields."""
+    if format_1.in_force():
+        return format_1.read(path, skip_bad)
+    file = load(path, field_names.parse_flag(fields), skip_bad)
+    meaning.refuse_lookalikes(file.rows, file.fields)
+    say(f"Read {path.name}: {file.fields.describe()}")
+    return file.rows, file.fields.summaries
 
 
-def table_records(path: Path, table: Iterable[list[str]]) -> Iterator[tuple[str, dict]]:
-    header, i = list[str](), 0
+def read_splits(path: Path, fields: str | None = None, skip_bad: bool = False) -> tuple[Splits, bool]:
+    """A folder's train, valid and test files, or one file's rows split about 80/10/10."""
+    paths = files_of(path)
+    if format_1.in_force():
+        parts, summaries = read_parts_in_format_1(paths, skip_bad)
+    else:
+        parts, summaries = read_parts(paths, field_names.parse_flag(fields), skip_bad)
     try:
-        for i, cells in enumerate(table, 1):
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not header:
-                header = [cell.strip().lower() for cell in cells]
-                if not ({"question", "answer"} <= set(header) or {"dialogue", "summary"} <= set(header)):
-                    raise InputError(f"{path}, row {i}: the first row must be the header; {NEEDS}")
-                if twice := {name for name in header if name and header.count(name) > 1}:
-                    raise InputError(f"{path}, row {i}: two columns are called {twice.pop()}")
-            elif len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(f"{path}, row {i}: {len(cells)} cells for {len(header)} headers; is a quote missing?")
-            elif [cell.strip().lower() for cell in cells] != header:
-                yield f"row {i}", dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise InputError(f"{path}, row {i + 1}: {error}; is a quote missing?") from None
+        if path.is_dir():
+            return with_missing_splits(path, parts), summaries
+        return splits.split(parts["train"]), summaries
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
-def split_line(line: str) -> dict:
-    rest, hashes, answer = line.rpartition("####")  # from the right, so that a question may hold either separator
-    question, bars, chain = rest.rpartition("||")
-    if not hashes:
-        raise ValueError("it is not of the form question||chain #### answer")
-    return {"question": question, "cot": chain, "answer": answer} if bars else {"question": rest, "answer": answer}
+def read_download(folder: Path) -> tuple[Splits, bool]:
+    """A built-in data set, whose rows and splits are fixed. A bad row is skipped, since its user cannot correct it."""
+    with format_1.rules():
+        return read_splits(folder, skip_bad=True)
 
 
-def text_of(value: Any, name: str) -> str:
-    if isinstance(value, dict | list):
-        raise ValueError(f"its {name} is a {type(value).__name__}, not text")
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
-    text.encode()  # JSON can spell half a character, which no tokenizer takes
-    return text.replace("\r\n", "\n").replace("\xa0", " ").strip()
+def files_of(path: Path) -> dict[str, Path]:
+    """The file of each split that has one. A lone file is all training rows, until it is split."""
+    if not path.is_dir():
+        return {"train": path}
+    found = {split: file for split in SPLITS if (file := find(path, split))}
+    if "train" not in found:
+        raise InputError(f"{path} has no train file (train{', train'.join(SUFFIXES)})")
+    return found
 
 
-def listed(value: Any) -> Any:
-    """A CSV cell holds a list as JSON."""
-    return json.loads(value) if isinstance(value, str) and re.match(r'\s*\[(\s*\[)?\s*("|\]\s*$)', value) else value
-
-
-def steps_of(chain: Any) -> list[str]:
-    """A chain is a list of steps, a row of <<equations>>, or a step a line."""
-    if not isinstance(chain := listed(chain), list):
-        text = text_of(chain, "chain")
-        chain = re.findall(r"<<.*?>>", text) if re.fullmatch(r"(<<[^<>]*>>\s*)+", text) else text.split("\n")
-    return [text for step in chain if (text := text_of(step, "step"))]
-
-
-def example(record: Any, source: str) -> tuple[Example, bool]:
-    """The row, and whether it is a dialogue with its summary."""
-    if not isinstance(record, dict):
-        raise ValueError("it is not an object with a question and an answer")
-    fields = {name.strip().lower(): value for name, value in record.items()}
-    summary = not {"question", "answer"} <= fields.keys()
-    names = ("dialogue", "summary") if summary else ("question", "answer")
-    if not set(names) <= fields.keys():
-        raise ValueError(f"{NEEDS}, and has {', '.join(fields)[:200]}")
-    question, answer = (text_of(fields[name], names[i]) for i, name in enumerate(names))
-    if not answer or not (question or summary):
-        raise ValueError(f"its {names[bool(question)]} is empty")
-
-    chains = [steps_of(fields[name]) for name in ("steps", "cot", "chain") if fields.get(name) is not None][:1]
-    if many := listed(fields.get("chains")):
-        chains = [steps_of(chain) for chain in (many if isinstance(many, list) else [many])]
-    solution, marker, final = answer.rpartition("\n#### ")
-    if marker and not chains and not summary and NUMBER.fullmatch(final):  # GSM8K keeps its solution in the answer
-        chains, answer = [steps_of(re.sub(r"<<.*?>>", "", solution))], final
-    return Example(question, chains, answer, source), summary
-
-
-def read(path: Path, skip_bad: bool = False) -> tuple[list[Example], bool]:
-    """A file's rows, and whether they are summaries. `skip_bad` is for a download, which its user cannot correct."""
-    rows, kinds = [], set()
-    parsers: dict[str, Callable] = {".txt": split_line, ".jsonl": json.JSONDecoder(parse_float=str).decode}
-    try:
-        for place, record in records(path):
-            try:
-                row, summary = example(parsers.get(path.suffix.lower(), lambda r: r)(record), f"{path}, {place}")
-            except ValueError as error:
-                if not skip_bad:
-                    why = f"it is not valid JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-                    raise InputError(f"{path}, {place}: {why}") from None
-                say(f"Skipped {path}, {place}: {error}.")
-            else:
-                rows.append(row)
-                kinds.add(summary)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8; save it with that encoding") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}); a row a line is .jsonl") from None
-    if len(kinds) != 1:
-        raise InputError(f"{path} mixes questions and dialogues" if rows else f"{path} has no rows")
-    return rows, kinds.pop()
-
-
-def find(folder: Path, name: str) -> Path | None:
-    found = [p for p in sorted(folder.glob("*")) if p.stem.lower() in SPLITS[name] and p.suffix.lower() in SUFFIXES]
+def find(folder: Path, split: str) -> Path | None:
+    found = format_1.candidates(folder, split) if format_1.in_force() else candidates(folder, split)
     if len(found) > 1:
         raise InputError(f"{folder} has both {found[0].name} and {found[1].name}; keep one")
     return found[0] if found else None
 
 
-def read_splits(path: Path, skip_bad: bool = False) -> tuple[tuple[list[Example], list[Example], list[Example]], bool]:
-    """One file is split 80/10/10. A folder's missing valid or test file is made of a tenth of train, 500 at most."""
-    if not path.is_dir():
-        rows, summaries = read(path)
-        return split(rows), summaries
-    files = {name: read(file, skip_bad) for name in SPLITS if (file := find(path, name))}
-    if "train" not in files:
-        raise InputError(f"{path} has no train file (train{', train'.join(SUFFIXES)})")
-    splits, summaries = {name: rows for name, (rows, _) in files.items()}, files["train"][1]
-    if any(kind != summaries for _, kind in files.values()):
-        raise InputError(f"{path} mixes questions and dialogues")
-    for name in ("test", "valid"):
-        if name not in splits:
-            splits["train"], splits[name] = hold_out(splits["train"], min(len(splits["train"]) // 10, 500))
-            say(f"{path} has no {name} file, so {len(splits[name])} training rows are held out for it.")
-    return (splits["train"], splits["valid"], splits["test"]), summaries
+def candidates(folder: Path, split: str) -> list[Path]:
+    """The files named for the split, such as test.csv. Failing those, the ones like sums_test.csv."""
+    paths = [path for path in sorted(folder.glob("[!.~]*")) if path.suffix.lower() in SUFFIXES]
+    exact = [path for path in paths if path.stem.lower() in SPLITS[split]]
+    return exact or [path for path in paths if splits_named(path) == [split]]
+
+
+def splits_named(path: Path) -> list[str]:
+    words = set(re.findall("[a-z]+", path.stem.lower()))
+    return [split for split, names in SPLITS.items() if words.intersection(names)]
+
+
+def read_parts(paths: dict[str, Path], named: Named, skip_bad: bool) -> tuple[dict[str, list[Example]], bool]:
+    files = {split: load(path, named, skip_bad) for split, path in paths.items()}
+    train = files["train"]
+    if "chain" in named and not train.fields.chains:
+        raise InputError(
+            f"{train.path} has no field {named['chain'][0]}, which --fields names. "
+            f"Its unused fields are {listing(train.fields.unused) or 'none'}"
+        )
+    for file in files.values():
+        check_same_fields(train, file)
+    all_rows = [row for file in files.values() for row in file.rows]
+    meaning.refuse_lookalikes(all_rows, train.fields)
+    say(f"Read {', '.join(path.name for path in paths.values())}: {train.fields.describe()}")
+    return {split: file.rows for split, file in files.items()}, train.fields.summaries
+
+
+def read_parts_in_format_1(paths: dict[str, Path], skip_bad: bool) -> tuple[dict[str, list[Example]], bool]:
+    parts = {}
+    kinds = set()
+    for split, path in paths.items():
+        parts[split], summaries = format_1.read(path, skip_bad)
+        kinds.add(summaries)
+    if len(kinds) > 1:
+        raise InputError(f"{paths['train'].parent} mixes questions and dialogues")
+    return parts, kinds.pop()
+
+
+def check_same_fields(train: DataFile, other: DataFile) -> None:
+    """Chains may differ, and so may the number of reference summaries."""
+    if other.fields.summaries != train.fields.summaries:
+        raise InputError(f"{train.path.parent} mixes questions and dialogues")
+    ours = {train.fields.question_role: train.fields.question}
+    theirs = {train.fields.question_role: other.fields.question}
+    if not train.fields.summaries:
+        ours["answer"] = train.fields.answers
+        theirs["answer"] = other.fields.answers
+    for role in ours:
+        if ours[role] == theirs[role]:
+            continue
+        shared = field_names.among(ours[role], theirs[role] + other.fields.unused + other.fields.chains)
+        advice = f", or add {field_names.as_flag(train.fields.named | {role: shared})}" if shared else ""
+        raise InputError(
+            f"the {role} is {listing(ours[role], '+')} in {train.path}, but {listing(theirs[role], '+')} in "
+            f"{other.path.name}. Give the files the same fields{advice}"
+        )
+
+
+def with_missing_splits(folder: Path, given: dict[str, list[Example]]) -> Splits:
+    parts = dict(given)
+    missing = [split for split in ("test", "valid") if split not in given]
+    for split in missing:
+        train = parts["train"]
+        if format_1.in_force():
+            parts["train"], parts[split] = splits.hold_out(train, splits.shuffled_count(train))
+        else:
+            parts |= splits.set_aside(train, [split])
+        say(f"{folder} has no {split} file, so {len(parts[split]):,} training rows are held out for it.")
+    return parts["train"], parts["valid"], parts["test"]
 
 
 def as_record(row: Example, summaries: bool) -> dict:
     question, answer = ("dialogue", "summary") if summaries else ("question", "answer")
     chains = row.chains if isinstance(row.chains, list) else row.chains[:MOST_CHAINS]
-    return {question: row.question, "chains": chains, answer: row.answer}
+    record: dict = {question: row.question, "chains": chains, answer: row.answer}
+    if row.other_answers:
+        record["other_answers"] = list(row.other_answers)
+    if row.unused:
+        record["unused"] = row.unused  # apart, so that an unused `context` stays unused when it is read again
+    return record
 
 
 def write(path: Path, rows: Iterable[Example], summaries: bool) -> None:
     with atomic(path) as file:
         file.writelines(json.dumps(as_record(row, summaries)).encode() + b"\n" for row in rows)
+
+
+def read_stored(path: Path) -> tuple[list[Example], bool]:
+    """Exactly the rows that `write` was given: for a run folder's own test.jsonl."""
+    stored = list(records.json_values(records.read_text(path), partial(refuse_row, path)))
+    if not stored:
+        raise InputError(f"{path} has no rows")
+    _, first = stored[0]
+    summaries = has_types(first, {"dialogue": str})
+    return [stored_row(record, summaries, f"{path}, {place}") for place, record in stored], summaries
+
+
+def stored_row(record: Any, summaries: bool, source: str) -> Example:
+    question, answer = ("dialogue", "summary") if summaries else ("question", "answer")
+    if isinstance(record, dict):
+        record = {"other_answers": [], "unused": {}} | record
+    if not has_types(record, {question: str, "chains": list, answer: str, "other_answers": list, "unused": dict}):
+        raise InputError(f"{source} is damaged: a stored row has a {question}, chains and its {answer}")
+    other_answers = tuple(record["other_answers"])
+    return Example(record[question], record["chains"], record[answer], source, other_answers, record["unused"])
+
+
+def has_types(record: object, types: dict[str, type]) -> bool:
+    return isinstance(record, dict) and all(isinstance(record.get(name), kind) for name, kind in types.items())
+
+
+def read_predictions(path: Path, count: int) -> list[str]:
+    """Answers that were made elsewhere, for `count` rows: one a line, and blank for none."""
+    _, text = records.inside_fence(records.read_text(path))
+    lines = text.removesuffix("\n").split("\n")
+    if len(lines) < count or any(line.strip() for line in lines[count:]):
+        raise InputError(f"{path} has {len(lines)} lines for {count} rows; give one a row, blank for no answer")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        lines = [unquoted(line) for line in lines]
+    return [text_of(line, "prediction") for line in lines[:count]]
+
+
+def unquoted(line: str) -> str:
+    """A spreadsheet puts quotes around a cell that holds a comma or a quote."""
+    try:
+        cells = next(csv.reader([line], strict=True))
+    except csv.Error:
+        return line
+    return cells[0] if len(cells) == 1 else line
