@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 DEEPEST_NESTING = 20
+PILE_OF_MARKS = re.compile(r"[^\w\s\x00-\x7f]{50}")
 LIST_START = re.compile(r"""[\[{][\s\[\],{]*["']|\[[\s\[\],]*\]$""")
 QUOTED = r"""'[^'\\]*(?:\\.[^'\\]*)*'?|"[^"\\]*(?:\\.[^"\\]*)*"?"""
 QUOTED_AND_GAP = re.compile(rf"""({QUOTED})(\s+(?=["']))?""")
@@ -22,12 +23,19 @@ def text_of(value: Any, name: str) -> str:
     if not isinstance(value, str):
         value = spelling_of(value, name)
     if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:  # JSON can spell it, and no tokenizer takes it
-            raise ValueError(f"its {name} holds half of a character") from None
-        value = unicodedata.normalize("NFC", value).replace("\xa0", " ")
+        value = composed(value, name).replace("\xa0", " ")
     return value.replace("\r\n", "\n").strip()
+
+
+def composed(text: str, name: str) -> str:
+    """An accented letter is one character, where macOS may store two."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # JSON can spell it, and no tokenizer takes it
+        raise ValueError(f"its {name} holds half of a character") from None
+    if PILE_OF_MARKS.search(text):  # which would take quadratic time to sort
+        return text
+    return unicodedata.normalize("NFC", text)
 
 
 def spelling_of(value: Any, name: str) -> str:

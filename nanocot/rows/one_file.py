@@ -3,7 +3,10 @@
 records.py and tables.py cut it into records, fields.py says which field is what, and meaning.py makes the rows.
 """
 
+import gc
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,10 +29,23 @@ class DataFile:
     rows: list[Example]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some takes a third of the time to read a large file."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@collector_paused()
 def load(path: Path, named: Named, skip_bad: bool) -> DataFile:
     reject = partial(skip_row if skip_bad else refuse_row, path)
-    placed, delimiter = records_of(path, named, reject)
-    placed = list(flattened(placed, reject))
+    as_saved, delimiter = records_of(path, named, reject)
+    placed = deque(flattened(as_saved, reject))
     if not placed:
         raise InputError(f"{path} has no rows")
 
@@ -41,7 +57,8 @@ def load(path: Path, named: Named, skip_bad: bool) -> DataFile:
         raise InputError(f"{source}: {field_names.why_incomplete(fields, names, first_record)}")
 
     rows = []
-    for place, record in placed:
+    while placed:
+        place, record = placed.popleft()  # so that a record's memory is freed for its row
         try:
             rows.append(meaning.example(record, fields, f"{path}, {place}"))
         except ValueError as error:

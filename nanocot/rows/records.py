@@ -1,8 +1,9 @@
 """A file's records: the named values of each row, before any has a meaning. Tables are read in tables.py."""
 
+import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,21 +52,27 @@ def text_records(text: str, reject: Reject) -> Iterator[Placed]:
 
 def json_records(text: str, is_header: IsHeader, reject: Reject) -> Iterator[Placed]:
     """A row a line, or one value that holds all the rows, whatever the file's suffix says."""
-    rows = list(json_values(text, reject))
-    if len(rows) == 1:
-        place, document = rows[0]
-        try:
-            inner = rows_inside(document, is_header)
-        except ValueError as error:
-            reject(place, error)
-            return
-        if inner is not None:
-            rows = [(f"row {i}", row) for i, row in enumerate(inner, 1)]
-    for place, row in rows:
+    for place, row in json_rows(text, is_header, reject):
         if isinstance(row, dict):
             yield place, row
         else:
             reject(place, "it is not an object with a question and an answer")
+
+
+def json_rows(text: str, is_header: IsHeader, reject: Reject) -> Iterable[tuple[str, Any]]:
+    values = json_values(text, reject)
+    first_two = list(itertools.islice(values, 2))
+    if len(first_two) != 1:
+        return itertools.chain(first_two, values)
+    place, document = first_two[0]
+    try:
+        rows = rows_inside(document, is_header)
+    except ValueError as error:
+        reject(place, error)
+        return []
+    if rows is None:
+        return first_two
+    return [(f"row {i}", row) for i, row in enumerate(rows, 1)]
 
 
 def as_spelled(number: str) -> float | str:
@@ -156,7 +163,7 @@ def rows_of_objects(document: dict[str, dict], is_header: IsHeader) -> list[Reco
     """Either {field: {row's number: value}}, as pandas writes by default, or {row's name: {field: value}}."""
     inner_names = dict.fromkeys(name for inner in document.values() for name in inner)
     if not is_header(document) and not all(name.isdigit() for name in inner_names):
-        return [{"id": name} | row for name, row in document.items()]
+        return [{"row_id": name} | row for name, row in document.items()]
     rows: dict[str, Record] = {number: {} for number in inner_names}
     for name, column in document.items():
         for number, value in column.items():

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from nanocot.rows.records import IsHeader, Placed, Reject
 
 DELIMITERS = ",;\t"
 MOST_LINES_ABOVE_HEADER = 20
+BLANK = re.compile(r"[\s-]*")  # a row of nothing, or a rule of dashes
 TOTALS = {"total", "totals", "grand total"}
 csv.field_size_limit(2**30)
 
@@ -48,7 +50,7 @@ def filled_cells(line: str, delimiter: str) -> list[str]:
 
 def table_records(path: Path, text: str, header: Header, reject: Reject) -> Iterator[Placed]:
     table = enumerate(cells_of(path, text, header), header.lines_above + 1)
-    rows = [(i, cells) for i, cells in table if "".join(cells).strip()]
+    rows = [(i, cells) for i, cells in table if not BLANK.fullmatch("".join(cells))]
     if not rows:
         return
     header_row, header_cells = rows.pop(0)
