@@ -151,7 +151,8 @@ def test_a_download_skips_a_bad_row_and_holds_out_500_at_most(capsys):
     Path("d/test.txt").write_text("q|| #### 1\n")
     (train, valid, test), _ = files.read_download(Path("d"))
     assert (len(train), len(valid), len(test)) == (5500, 500, 1)
-    assert (train[0].chains, test[0].chains) == ([["<<0+0=0>>"]], [[]])
+    assert all(row.chains == [[f"<<{row.answer}+0={row.answer}>>"]] for row in train)
+    assert test[0].chains == [[]]
     assert "train.txt, line 6001" in capsys.readouterr().out
 
 
