@@ -10,8 +10,9 @@
 """
 
 from nanocot import DataSettings, Example, Task, show_data
+from nanocot.models.hub import GPT2
 from nanocot.rows.downloads import cache, download
-from nanocot.rows.files import read_splits
+from nanocot.rows.files import read_download
 
 NAMES = ["gsm8k", "gsm8k-original"]
 
@@ -35,6 +36,7 @@ PAPER = {
     "lora_dropout": 0.1,
     "batch_size": 128,
     # CODI's, on Llama:
+    "drop_last": "always",
     "epochs": 10,
     "lr": 8e-4,
     "weight_decay": 0.1,
@@ -47,14 +49,14 @@ PAPER = {
 def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
     """For any questions and answers: the user's own get the same defaults."""
     if paper:
-        return Task(train, valid, test, defaults={"model": "gpt2"}, preset=PAPER)
-    return Task(train, valid, test, defaults={"model": "gpt2", "valid_limit": 200})
+        return Task(train, valid, test, defaults={"model": GPT2}, preset=PAPER)
+    return Task(train, valid, test, defaults={"model": GPT2, "valid_limit": 200})
 
 
 def load(config: DataSettings) -> Task:
     files = AUG_FILES if config.data == "gsm8k" else ORIGINAL_FILES
     folder = download(cache(config.data), files)
-    splits, _ = read_splits(folder, skip_bad=True)
+    splits, _ = read_download(folder)
     return make_task(*splits, paper=bool(config.preset))
 
 

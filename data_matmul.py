@@ -20,12 +20,16 @@ from typing import Any
 import numpy as np
 
 from nanocot import DataSettings, Example, InputError, Task, Tokenizer, say, show_data
+from nanocot.models.hub import GPT2
 
 HELD_OUT = 1000  # rows in each of validation and test
 TRAIN_SIZE = 400_000
+MOST_ROWS = 10_000_000
+MOST_IN_A_QUESTION = 2**14  # entries
+MOST_IN_ALL = 2**30  # entries, each of which takes a byte or more of memory
 PAPER = {
     # The paper's:
-    "model": "gpt2",
+    "model": GPT2,
     "lora_rank": 128,
     "lora_alpha": 32,
     "lora_dropout": 0.1,
@@ -119,6 +123,7 @@ def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
             f"--k {k} --n {n} --max-entry {max_entry} has only {code_count:,} questions: too few for "
             f"{train_size:,} training rows and {2 * HELD_OUT:,} held out"
         )
+    check_size(size, train_size)
 
     rng = np.random.default_rng(0)
     held_out = rng.choice(code_count, 2 * HELD_OUT, replace=False)
@@ -130,6 +135,20 @@ def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
     for i in range(digits):
         codes, entries[:, i] = np.divmod(codes, base)
     return (entries - max_entry).reshape(-1, k, n, n)
+
+
+def check_size(entries: int, train_size: int) -> None:
+    if entries > MOST_IN_A_QUESTION:
+        raise InputError(
+            f"a question would have {entries:,} entries, of {MOST_IN_A_QUESTION:,} at most; lower --k or --n"
+        )
+    most_rows = min(MOST_ROWS, MOST_IN_ALL // entries)
+    if train_size > most_rows:
+        raise InputError(f"with this --k and --n, --train-size can be {most_rows:,} at most, and is {train_size:,}")
+
+
+def examples(factors: np.ndarray) -> OnDemand:
+    return OnDemand(len(factors), lambda i: example(factors[i]))
 
 
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
@@ -177,10 +196,9 @@ def load(config: DataSettings) -> Task:
     if not config.preset:
         say(f"A scaled-down setting (entries -{max_entry}..{max_entry}); for the paper's, add --preset paper.")
     factors = draw(config.k, config.n, max_entry, config.train_size)
-    test = [example(each) for each in factors[:HELD_OUT]]
-    valid = [example(each) for each in factors[HELD_OUT : 2 * HELD_OUT]]
-    training_factors = factors[2 * HELD_OUT :]
-    train = OnDemand(len(training_factors), lambda i: example(training_factors[i]))
+    test = examples(factors[:HELD_OUT])
+    valid = examples(factors[HELD_OUT : 2 * HELD_OUT])
+    train = examples(factors[2 * HELD_OUT :])
 
     chain_steps = max(config.k - 2, 1)
     step_tokens = 1 + config.n**2  # a label and its matrix

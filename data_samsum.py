@@ -12,13 +12,15 @@ tools/write_chains.py does the same with any model. Here it is made by rule, so 
 
 import re
 
-from nanocot import DataSettings, Example, Task, say, show_data, split
+from nanocot import DataSettings, Example, Task, say, show_data
+from nanocot.models.hub import GPT2
 from nanocot.rows.downloads import cache, download
-from nanocot.rows.files import SPLITS, find, read_splits
+from nanocot.rows.files import SPLITS, find, read_download
+from nanocot.rows.splits import shuffled_split
 
 HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
 FILES = {f"{name}.csv": (f"{HUB}/{name}.csv", "") for name in ("train", "validation", "test")}
-DEFAULTS = {"model": "gpt2", "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
+DEFAULTS = {"model": GPT2, "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
 PAPER = {
     # The paper's:
     "model": "EleutherAI/gpt-neo-1.3B",
@@ -98,9 +100,9 @@ def load(config: DataSettings) -> Task:
     folder = cache("samsum")
     if not all(find(folder, name) for name in SPLITS):  # the authors' own JSON files do as well
         download(folder, FILES)
-    (train, valid, test), _ = read_splits(folder, skip_bad=True)
+    (train, valid, test), _ = read_download(folder)
     if config.preset:  # the paper takes all three from the training rows
-        train, valid, test = split(train)
+        train, valid, test = shuffled_split(train)
     return make_task(train, valid, test, paper=bool(config.preset))
 
 

@@ -3,32 +3,39 @@
 python eval.py RUN                                         # the run's own test rows
 python eval.py RUN --data PATH --out DIR                   # a folder's test file, or every row of one file
 python eval.py --predictions FILE --data PATH --out DIR    # any system's answers, one per line
+
+The data flags choose the rows to score. With a run, those that are not given are the run's own.
 """
 
 import math
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import torch
 from tqdm import tqdm
 
-from nanocot import Batch, DataSettings, Example, InputError, Positive, Run, command, encode, say
+from nanocot import Batch, DataSettings, Example, InputError, Positive, Run, Settings, command, encode, say
 from nanocot.loss import answer_loss, chain_loss
 from nanocot.model import State, Transformer
 from nanocot.process import RANK, gather, join
-from nanocot.rows.limits import check_lengths
+from nanocot.rows.files import read_predictions
+from nanocot.rows.limits import count_shortened, question_fits, with_room_for_answers, with_room_for_chains
 from nanocot.runs.curves import plot_curves
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.folder import read_config, training_record
 from nanocot.runs.run import Validation
-from nanocot.runs.scored_rows import outside_predictions, own_test_rows, rows_to_score
-from nanocot.runs.settings import Precision
+from nanocot.runs.scored_rows import other_data, own_test_rows, rows_to_score
+from nanocot.runs.settings import Precision, model_or_path
 from nanocot.runs.solver import Solver, load_solver
+from nanocot.runs.stored import stored_settings
 from nanocot.scores import metrics, report
+
+NOT_DECODED = {"prediction": "", "output": "", "output_tokens": 0, "passes": 0, "cut": False, "too_long": True}
 
 # ------------------------------------------------------------------------------------------------------------ decoding
 
@@ -62,23 +69,32 @@ def answer(solver: Solver, batch: Batch) -> list[dict]:
             "output": solver.tokenizer.decode(tokens).strip(),
             "output_tokens": len(output),
             "passes": state.passes + start,  # from the question's pass to the answer's first token
+            "cut": not finished,
+            "too_long": False,
         }
         records.append(record)
     return records
 
 
+def can_be_read(solver: Solver, row: Example) -> bool:
+    """A dialogue is cut to fit the model's context. A question is not, and goes unanswered."""
+    return solver.summaries or question_fits(row, solver.tokenizer, solver.limits.row)
+
+
 def predict(solver: Solver, rows: Sequence[Example]) -> list[dict]:
     """A record for each row, in order. Rows of like length are decoded together, and the processes share them."""
-    batch = encode(rows, solver.tokenizer, solver.limits)
+    readable = [i for i, row in enumerate(rows) if can_be_read(solver, row)]
+    batch = encode([rows[i] for i in readable], solver.tokenizer, solver.limits)
     parts = list(batch.parts(solver.config.eval_batch))
     own: dict[int, dict] = {}
     for part in tqdm(parts, "decoding", leave=False, delay=2, disable=RANK > 0 or None):
-        own.update(zip(part.rows, answer(solver, part), strict=True))
+        for i, outcome in zip(part.rows, answer(solver, part), strict=True):
+            own[readable[i]] = outcome
 
-    by_row: dict[int, dict] = {}
+    outcomes: dict[int, dict] = {}
     for share in gather(own):
-        by_row |= share
-    return [{"question": row.question, "answer": row.answer} | by_row[i] for i, row in enumerate(rows)]
+        outcomes |= share
+    return [report.record_of(row, outcomes.get(i, NOT_DECODED)) for i, row in enumerate(rows)]
 
 
 # ------------------------------------------------------------------------------------------------------------- scoring
@@ -87,7 +103,7 @@ def predict(solver: Solver, rows: Sequence[Example]) -> list[dict]:
 def score(solver: Solver, rows: Sequence[Example]) -> float:
     """Accuracy, or ROUGE-1 on summaries, from 0 to 100."""
     predictions = [record["prediction"] for record in predict(solver, rows)]
-    answers = [row.answer for row in rows]
+    answers = [row.answers for row in rows]
     return metrics.score(predictions, answers, solver.summaries)[solver.metric]
 
 
@@ -111,21 +127,26 @@ def held_out_loss(solver: Solver, rows: Sequence[Example]) -> float:
 
 def evaluate(solver: Solver, rows: Sequence[Example]) -> tuple[list[dict], dict]:
     """Predictions, and what they cost. Throughput is in batches; latency is the median of five rows, each alone."""
+    solver = replace(solver, limits=with_room_for_answers(solver.limits, rows, solver.tokenizer))
+    readable = [row for row in rows if can_be_read(solver, row)]
     started = time.perf_counter()
     records = predict(solver, rows)
     seconds = time.perf_counter() - started
+    if not readable:
+        return records, {}
 
     latencies = []
-    for row in rows[:5]:
+    for row in readable[:5]:
         started = time.perf_counter()
         answer(solver, encode([row], solver.tokenizer, solver.limits))
         latencies.append(time.perf_counter() - started)
 
+    decoded = [record for record in records if not record["too_long"]]
     costs = {
-        "output_tokens": statistics.fmean(record["output_tokens"] for record in records),
-        "passes": statistics.fmean(record["passes"] for record in records),
+        "output_tokens": statistics.fmean(record["output_tokens"] for record in decoded),
+        "passes": statistics.fmean(record["passes"] for record in decoded),
         "latency_ms": 1000 * statistics.median(latencies),
-        "rows_per_second": len(rows) / seconds,
+        "rows_per_second": len(decoded) / seconds,
     }
     return records, costs
 
@@ -172,7 +193,7 @@ def score_on_test(run: Run) -> None:
 @dataclass
 class Options:
     predictions: Path | None = None  # score this file's lines in place of a run
-    data: str | None = None  # a data set's name, a folder or a file (the run's own test rows)
+    model: Annotated[str, model_or_path] | None = None  # the new place of the run's base model, if it has moved
     out: Path | None = None  # write results.json and predictions.jsonl into this folder
     bertscore: bool = False  # add BERTScore; downloads roberta-large, 1.4 GB
     eval_limit: Positive | None = None  # score only so many rows
@@ -181,43 +202,62 @@ class Options:
     device: str = "auto"  # cpu, cuda or mps; auto is cuda if there is one, else cpu
 
 
-def score_run(folder: Path, options: Options, device: torch.device) -> tuple[list[dict], dict, str | None]:
-    """The predictions, their costs, and the baseline's guess."""
-    wanted = {"eval_batch": options.eval_batch, "precision": options.precision}
-    changes = {name: value for name, value in wanted.items() if value}
-    solver = load_solver(folder, device, **changes)
-    if options.data:
-        rows, guess = rows_to_score(replace(solver.config, data=options.data))
+Scored = tuple[list[dict], dict, str | None]  # the predictions, their costs, and the baseline's guess
+
+
+def score_run(folder: Path, options: Options, data_flags: dict, device: torch.device) -> Scored:
+    """On the run's own test rows, unless a data flag asks for others."""
+    own_settings = stored_settings(Settings, folder)
+    if data_flags:
+        rows, guess = rows_to_score(other_data(own_settings, data_flags))
     else:
         rows, guess = own_test_rows(folder)
     rows = rows[: options.eval_limit]
 
-    solver = replace(solver.for_inference(), summaries=guess is None)
-    check_lengths("test", rows, solver.tokenizer, solver.limits, cut=solver.summaries)
+    wanted = {"eval_batch": options.eval_batch, "precision": options.precision}
+    changes = {name: value for name, value in wanted.items() if value}
+    solver = load_solver(folder, device, options.model, **changes).for_inference()
+    solver.summaries = guess is None
+    if data_flags:
+        solver.limits = with_room_for_chains(solver.limits, rows, solver.tokenizer, solver.summaries)
+    if solver.summaries:
+        count_shortened("test", rows, solver.tokenizer, solver.limits)
     records, costs = evaluate(solver, rows)
     return records, costs | training_record(folder), guess
 
 
+def score_file(path: Path, options: Options, data_flags: dict) -> Scored:
+    rows, guess = rows_to_score(DataSettings(**data_flags))
+    rows = rows[: options.eval_limit]
+    predictions = read_predictions(path, len(rows))
+    records = [report.record_of(row, {"prediction": text}) for row, text in zip(rows, predictions, strict=True)]
+    return records, {}, guess
+
+
 @command()
 def main(argv: list[str] | None = None) -> None:
-    parser = add_flags(Parser(__doc__), Options)
+    parser = Parser(__doc__)
     parser.add_argument("run", nargs="?", type=Path, help="a run folder")
+    add_flags(parser, Options)
+    add_flags(parser, DataSettings)
     given = vars(parser.parse_args(argv))
     folder = given.pop("run")
+    data_flags = {each.name: given.pop(each.name) for each in fields(DataSettings) if each.name in given}
     options = Options(**given)
-    if bool(folder) == bool(options.predictions) or (options.predictions and not options.data):
+
+    if bool(folder) == bool(options.predictions) or (options.predictions and "data" not in data_flags):
         parser.error("give a run folder, or else --predictions and --data")
     taken = ("results.json", "predictions.jsonl", "config.json")
     if options.out and any((options.out / name).exists() for name in taken):
         raise InputError(f"{options.out} already holds a run or its results; name another --out")
+    if options.out and options.out.is_file():
+        raise InputError(f"--out {options.out} is a file, and results need a folder")
     device = join(options.device)
 
-    if options.predictions and options.data:
-        rows, guess = rows_to_score(DataSettings(data=options.data))
-        records = outside_predictions(options.predictions, rows[: options.eval_limit])
-        costs: dict = {}
+    if options.predictions:
+        records, costs, guess = score_file(options.predictions, options, data_flags)
     else:
-        records, costs, guess = score_run(folder, options, device)
+        records, costs, guess = score_run(folder, options, data_flags, device)
     if RANK > 0:
         return
 

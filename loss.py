@@ -68,9 +68,13 @@ def cross_entropy(model: Transformer, state: State, targets: Tokens, tokens_afte
 
 
 def answer_start(state: State, batch: Batch, layer: int = -1) -> Tensor:
-    """[B, width] the hidden state at ####, which predicts the answer's first token."""
-    tokens_after = np.array([len(answer) - 1 for answer in batch.answer])
-    return state.at(np.arange(len(batch)), tokens_after, layer)
+    """[B, width] the hidden state that predicts the answer's first real token.
+
+    That is the one at ####, unless the tokenizer spends tokens on a space or an opening bracket, `batch.lead_in` of
+    them. Those are the same for any answer, so a state that predicts one need hold nothing.
+    """
+    after_sep = np.array([len(answer) - 1 for answer in batch.answer])
+    return state.at(np.arange(len(batch)), after_sep - np.array(batch.lead_in), layer)
 
 
 def alignment(student: State, teacher: State, batch: Batch, kind: str) -> Tensor:

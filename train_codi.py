@@ -40,8 +40,8 @@ from nanocot import (
     from_data,
     parse,
     seed_dropout,
+    show_dropped_steps,
     show_example,
-    show_giveaways,
     start,
     trapezoid,
 )
@@ -57,6 +57,7 @@ class Config(Settings):
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms
     align: Literal["l2", "l2-layers", "codi"] = "l2"  # the distance; see `alignment` in loss.py
+    drop_last: Literal["giveaway", "always"] = "giveaway"  # when the chain's last step goes: if it states the answer
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
 
@@ -102,8 +103,8 @@ def reason(model: Transformer, question: Tokens, config: Config) -> State:
 
 
 def print_example(run: Run, config: Config) -> None:
-    show_giveaways(run.task)
-    batch = run.batch(0).without_giveaway()
+    show_dropped_steps(run.task, config.drop_last)
+    batch = run.batch(0).without_last_step(config.drop_last)
     latent = [BOT, *[PAUSE] * config.thoughts]
     show_example("A training example: the teacher", batch, run.tokenizer, aligned=True)
     show_example("The student", batch.without_chain(), run.tokenizer, latent, aligned=True)
@@ -126,7 +127,7 @@ def train(config: Config, task: Task) -> Path:
             if run.warming_up:
                 batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
             else:
-                batch = run.batch(step).without_giveaway()  # drops a last step that states the answer
+                batch = run.batch(step).without_last_step(config.drop_last)
 
             seed_dropout(config.seed, step)
             for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's

@@ -36,8 +36,8 @@ from nanocot import (
     command,
     parse,
     seed_dropout,
+    show_dropped_steps,
     show_example,
-    show_giveaways,
     start,
     trapezoid,
 )
@@ -51,6 +51,7 @@ class Config(Settings):
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms
     align: Literal["l2", "l2-layers", "codi"] = "l2"  # the distance; see `alignment` in loss.py
+    drop_last: Literal["giveaway", "always"] = "giveaway"  # when the chain's last step goes: if it states the answer
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
 
@@ -71,9 +72,9 @@ def reason(model: Transformer, question: Tokens, config: Config) -> State:
     return model.read(question, model.sep)
 
 
-def print_example(run: Run) -> None:
-    show_giveaways(run.task)
-    batch = run.batch(0).without_giveaway()
+def print_example(run: Run, config: Config) -> None:
+    show_dropped_steps(run.task, config.drop_last)
+    batch = run.batch(0).without_last_step(config.drop_last)
     show_example("A training example: the teacher", batch, run.tokenizer, aligned=True)
     show_example("The student", batch.without_chain(), run.tokenizer, aligned=True)
 
@@ -82,7 +83,7 @@ def train(config: Config, task: Task) -> Path:
     with start(__file__, config, task, reason) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
         optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
-        print_example(run)
+        print_example(run, config)
         warm_up_cap = int(config.warm_up * config.steps)
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
@@ -95,7 +96,7 @@ def train(config: Config, task: Task) -> Path:
             if run.warming_up:
                 batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
             else:
-                batch = run.batch(step).without_giveaway()  # drops a last step that states the answer
+                batch = run.batch(step).without_last_step(config.drop_last)
 
             seed_dropout(config.seed, step)
             for part in batch.parts(config.micro_batch):  # the parts' gradients add up to the batch's

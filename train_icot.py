@@ -95,7 +95,7 @@ def reason(model: Transformer, question: Tokens, config: Config) -> State:
 
 def long_chain_length(run: Run) -> int:
     """Nine in ten of a sample of the training chains have at most so many tokens."""
-    sample = encode(run.task.train[:500], run.tokenizer, run.solver.limits)
+    sample = encode(run.task.sample(5000), run.tokenizer, run.solver.limits)
     return int(np.percentile([len(chain) for chain in sample.chain], 90))
 
 

@@ -44,6 +44,7 @@ from nanocot import (
     from_data,
     make_tokenizer,
     parse,
+    say,
     seed_dropout,
     show_example,
     start,
@@ -59,7 +60,7 @@ SELECTORS = 64  # a question's further chains share these
 @dataclass
 class Config(Settings):
     rounds: Positive = from_data()  # steps that are thought, a pass each: enough for 95% of the chains
-    slots: Annotated[int, bounded(int, 2)] = from_data()  # tokens that a step is padded or cut to: enough for 95%
+    slots: Annotated[int, bounded(int, 2)] = from_data()  # tokens that a step is padded or cut to: the same
     selector: Annotated[int, bounded(int, 0, SELECTORS)] = 0  # the chain to follow at inference
     final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
     argmax: bool = False  # a control: feed back the likeliest token in place of the mean
@@ -73,17 +74,22 @@ def extra(width: int) -> dict[str, nn.Module]:
 
 
 def fit_sizes(config: Config, task: Task) -> None:
-    """Where no flag says otherwise, make room for most of the training chains."""
+    """Where no flag says otherwise, make room for most of the training chains. Say how many are cut all the same."""
     tokenizer = make_tokenizer(config)
-    chains = [row.chains[0] for row in task.train[:1000] if row.chains]
-    step_counts = [len(chain) for chain in chains]
-    step_lengths = [len(tokenizer.encode(step + "\n")) for chain in chains for step in chain]
-    config.rounds = config.rounds or enough_for_most(step_counts, least=1)
-    config.slots = config.slots or enough_for_most(step_lengths, least=2)
+    most_chains = 5 if config.chains == "all" else 1  # of one question
+    chains = [chain for row in task.sample(20_000) for chain in row.chains[:most_chains]]
+    lengths = [[len(tokenizer.encode(step + "\n")) for step in chain] for chain in chains]  # of each chain's steps
+    config.rounds = config.rounds or enough_for_most([len(steps) for steps in lengths], least=1)
+    config.slots = config.slots or enough_for_most([max(steps, default=0) for steps in lengths], least=2)
+
+    cut = [steps for steps in lengths if len(steps) > config.rounds or max(steps, default=0) > config.slots]
+    if cut:
+        say(f"{len(cut) / len(chains):.1%} of the chains are cut to {config.rounds} steps of {config.slots} tokens.")
 
 
 def enough_for_most(sizes: list[int], least: int) -> int:
-    return int(np.percentile(np.maximum([least, *sizes], least), 95))
+    """The smallest size that 95% of them do not exceed."""
+    return max(least, int(np.percentile(sizes or [0], 95, method="inverted_cdf")))
 
 
 def in_last_stage(step: int, warm_up_steps: int, config: Config) -> bool:

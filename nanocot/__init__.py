@@ -20,7 +20,7 @@ from nanocot.rows.splits import split
 from nanocot.rows.task import Task
 from nanocot.rows.tokenizer import Tokenizer
 from nanocot.runs.build import make_tokenizer
-from nanocot.runs.display import show_example, show_giveaways
+from nanocot.runs.display import show_dropped_steps, show_example
 from nanocot.runs.flags import Amount, Count, Positive, Share, bounded
 from nanocot.runs.optimizer import trapezoid
 from nanocot.runs.parsing import parse
@@ -55,7 +55,7 @@ __all__ = [
     "seed_dropout",
     "show_data",
     "show_example",
-    "show_giveaways",
+    "show_dropped_steps",
     "split",
     "start",
     "train",

@@ -1,6 +1,6 @@
 """nanocot from Python: train a run or load one, and ask it. Bad input raises InputError, which is a ValueError."""
 
-import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,15 @@ from nanocot.process import InputError, join
 from nanocot.rows.batches import encode
 from nanocot.rows.examples import Example
 from nanocot.rows.files import text_of
-from nanocot.rows.limits import check_lengths
+from nanocot.rows.limits import no_room, question_fits
 from nanocot.runs.flags import checked
 from nanocot.runs.folder import is_finished, read_config
 from nanocot.runs.parsing import configure
-from nanocot.runs.settings import Settings
+from nanocot.runs.settings import Settings, model_or_path
 from nanocot.runs.solver import Solver, load_solver
+from nanocot.storage import read_json
+
+LONGEST_ANSWER = 1024  # tokens, to a question that comes with no answer to measure
 
 
 class TrainedRun:
@@ -44,7 +47,7 @@ class TrainedRun:
         """What results.json holds."""
         if not is_finished(self.folder):
             raise InputError(f"{self.folder} has no results yet; resume it")
-        return json.loads((self.folder / "results.json").read_bytes())
+        return read_json(self.folder / "results.json")
 
     def ask(self, question: str) -> str:
         """The answer alone. It is empty if the model did not come to one."""
@@ -70,8 +73,10 @@ class TrainedRun:
         return torch.cat(found)
 
     def record_of(self, question: str) -> dict:
-        batch = encode([self.row_of(question)], self.solver.tokenizer, self.solver.limits)
-        return lookup.project_file("eval").answer(self.solver, batch)[0]
+        limits = self.solver.limits
+        batch = encode([self.row_of(question)], self.solver.tokenizer, limits)
+        generous = replace(limits, answer=max(limits.answer, LONGEST_ANSWER))
+        return lookup.project_file("eval").answer(replace(self.solver, limits=generous), batch)[0]
 
     def row_of(self, question: str) -> Example:
         if not isinstance(question, str):
@@ -79,13 +84,16 @@ class TrainedRun:
         row = Example(text_of(question, "question"), [], "", "the question")
         if not row.question:
             raise InputError("the question is empty")
-        check_lengths("given", [row], self.solver.tokenizer, self.solver.limits, cut=self.solver.summaries)
+        room = self.solver.limits.row
+        if not self.solver.summaries and not question_fits(row, self.solver.tokenizer, room):
+            raise no_room("the question is", room)
         return row
 
 
-def load(folder: str | Path, device: str = "auto") -> TrainedRun:
-    """The run in `folder`, in float32."""
-    solver = load_solver(Path(folder), join(device), precision="float32")
+def load(folder: str | Path, device: str = "auto", model: str | Path | None = None) -> TrainedRun:
+    """The run in `folder`, in float32. `model` is the new place of its base model, if that has moved."""
+    model_at = model_or_path(str(model)) if model else None
+    solver = load_solver(Path(folder), join(device), model_at, precision="float32")
     return TrainedRun(Path(folder), solver.for_inference())
 
 

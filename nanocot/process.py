@@ -5,8 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 import torch
 import torch.distributed as dist
@@ -20,15 +20,45 @@ class InputError(ValueError):
     """Something that the user can put right. It is shown as one line, where a bug gets its traceback."""
 
 
+class Outlasting:
+    """A stream that goes on quietly once its reader has left, as `head` does, so that the work is not lost."""
+
+    def __init__(self, stream: TextIO):
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        with self.if_the_reader_left():
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self.if_the_reader_left():
+            self.stream.flush()
+
+    @contextmanager
+    def if_the_reader_left(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
+
+
 @contextmanager
 def command() -> Iterator[None]:
-    """Wraps the `main` of every script."""
+    """Wraps the `main` of every script: an error that the user can put right becomes one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        yield
+        with redirect_stdout(Outlasting(sys.stdout)), redirect_stderr(Outlasting(sys.stderr)):
+            yield
+            sys.stdout.flush()
     except (InputError, OSError) as error:
         sys.exit("error: " + " ".join(str(error).split()))
+    except MemoryError:
+        sys.exit("error: out of memory. Give fewer or shorter rows, or a smaller model")
     except RuntimeError as error:
         if not re.search("out of memory|allocate memory|not enough memory", str(error)):
             raise

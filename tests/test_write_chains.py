@@ -17,9 +17,9 @@ from conftest import QUICK, error_of, launch, results_of, write_dialogues, write
 import train_codi
 from nanocot.rows.examples import Example
 from nanocot.storage import read_lines, write_lines
-from tools import chain_folder, chain_server, write_chains
-from tools.chain_collector import MOST_REJECTED, MOST_UNREADABLE
-from tools.chain_replies import Reply, judge
+from nanocot.tools import chain_folder, chain_server, write_chains
+from nanocot.tools.chain_collector import MOST_REJECTED, MOST_UNREADABLE
+from nanocot.tools.chain_replies import Reply, judge
 
 FORMAT_1 = Path(__file__).parent / "stored" / "chains-format-1"
 

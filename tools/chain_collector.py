@@ -9,9 +9,9 @@ from tqdm import tqdm
 from nanocot.process import InputError
 from nanocot.rows.examples import Example
 from nanocot.rows.task import Task
-from tools.chain_folder import Journal, name_of
-from tools.chain_replies import Rejected, Reply, Unreadable, judge
-from tools.chain_server import EXCERPT, Server
+from nanocot.tools.chain_folder import Journal, name_of
+from nanocot.tools.chain_replies import Rejected, Reply, Unreadable, judge
+from nanocot.tools.chain_server import EXCERPT, Server
 
 # So many in a row stop the run. A weak model is often wrong, but seldom unreadable.
 MOST_UNREADABLE = 20

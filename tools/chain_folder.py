@@ -16,7 +16,7 @@ from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.rows.task import Task
 from nanocot.storage import read_lines, write_json, write_lines
-from tools.chain_replies import Reply
+from nanocot.tools.chain_replies import Reply
 
 # The format says how the source was read and split, which decides the questions that the journal knows.
 FORMAT = 2

@@ -8,7 +8,7 @@ from typing import Any
 from nanocot.rows.batches import gives_away
 from nanocot.rows.examples import Example, key
 from nanocot.rows.values import same
-from tools.chain_prompts import CHAINS_SCHEMA, PLAN_SCHEMA
+from nanocot.tools.chain_prompts import CHAINS_SCHEMA, PLAN_SCHEMA
 
 FEWEST_CHAINS = 2
 MOST_CHAINS = 5

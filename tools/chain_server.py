@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import openai
 
 from nanocot.process import InputError
-from tools import chain_prompts
-from tools.chain_replies import Reply
+from nanocot.tools import chain_prompts
+from nanocot.tools.chain_replies import Reply
 
 TRIES = 8  # for one question, while the server is busy
 TRIES_TO_CONNECT = 3  # until the server has answered once, silence is more likely a wrong --url than an outage

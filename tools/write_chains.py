@@ -7,18 +7,22 @@ Questions get 2 to 5 chains; dialogues get a plan and key points. Each reply is 
 same command continues where it stopped. It asks for no kept row twice, and tries rejected rows again.
 """
 
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Annotated
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from nanocot import DataSettings, InputError, Task, command, say
+from nanocot.runs.data import load_task
+from nanocot.runs.flags import POSITIVE, Parser, add_flags
+from nanocot.runs.settings import data_or_path
+from nanocot.tools.chain_collector import Collector
+from nanocot.tools.chain_folder import format_of, open_journal, write_splits
+from nanocot.tools.chain_server import Server, ServerSettings
 
-from nanocot.process import InputError, command, say
-from nanocot.rows.task import Task
-from nanocot.runs import settings
-from tools.chain_collector import Collector
-from tools.chain_folder import format_of, open_journal, write_splits
-from tools.chain_server import Server, ServerSettings
+
+@dataclass
+class Source(DataSettings):
+    data: Annotated[str, data_or_path] = "gsm8k"  # a data set's name, a file or a folder
 
 
 @dataclass(frozen=True)
@@ -57,17 +61,15 @@ def write_chains(task: Task, server: Server, job: Job) -> None:
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    parser = settings.add_data_flags(settings.Parser(__doc__))
-    parser.set_defaults(data="gsm8k")
-    positive = settings.POSITIVE
+    parser = add_flags(Parser(__doc__), Source)
     add = parser.add_argument
     add("--url", required=True, help="the server, such as https://api.openai.com/v1")
     add("--model", required=True, help="its name for the model")
     add("--out", required=True, type=Path, metavar="DIR", help="becomes a folder for --data")
-    add("--rows", type=positive, help="stop when this many are kept (go through all)")
-    add("--max-requests", type=positive, help="stop after this many in this run, retries included")
-    add("--max-tokens", type=positive, default=4096, help="of a reply, hidden reasoning included (4096)")
-    add("--workers", type=positive, default=8, help="requests at a time (8)")
+    add("--rows", type=POSITIVE, help="stop when this many are kept (go through all)")
+    add("--max-requests", type=POSITIVE, help="stop after this many in this run, retries included")
+    add("--max-tokens", type=POSITIVE, default=4096, help="of a reply, hidden reasoning included (4096)")
+    add("--workers", type=POSITIVE, default=8, help="requests at a time (8)")
     add("--key-from", metavar="VARIABLE", help="the environment variable with the key (for OpenAI: OPENAI_API_KEY)")
     add("--no-schema", action="store_true", help="for a server without structured output")
     args = parser.parse_args(argv)
@@ -82,9 +84,11 @@ def main(argv: list[str] | None = None) -> None:
         schema=not args.no_schema,
     )
     server = Server(server_settings)
+    source = Source(**{each.name: getattr(args, each.name) for each in fields(Source) if each.name in args})
     if format_of(job.out) == 1:
+        source.rows_format = 1
         say(f"{job.out} has format 1, so its source is read and split as when it was begun.")
-    task = settings.load_task(args)
+    task = load_task(source)
     write_chains(task, server, job)
 
 

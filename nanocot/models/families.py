@@ -140,7 +140,10 @@ UNSUPPORTED = ("quantization_config", "use_sliding_window", "scale_attn_by_inver
 def our_config(theirs: dict) -> Config:
     """Options that would change the model's output, and that nanocot lacks, are refused by name."""
     name = theirs["model_type"]
-    config = FAMILIES[name].config(theirs)
+    try:
+        config = FAMILIES[name].config(theirs)
+    except KeyError as error:
+        raise InputError(f"the config.json of this {name} model has no {error}") from None
     refused = [option for option in UNSUPPORTED if theirs.get(option)]
     if name == "llama" and theirs.get("attention_bias"):
         refused.append("attention_bias")

@@ -1,6 +1,5 @@
 """Pretrained weights in: from a Hugging Face checkpoint, by name or folder, to our Transformer."""
 
-import json
 import re
 
 import torch
@@ -9,15 +8,16 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from nanocot.model import Transformer
+from nanocot.models import hub
 from nanocot.models.families import FAMILIES, hub_names, our_config
-from nanocot.models.hub import fetch
 from nanocot.process import InputError
+from nanocot.storage import read_json
 
 BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.inv_freq$")  # masks and frequencies, which we compute
 
 
 def hub_config(name: str) -> dict:
-    config = json.loads((fetch(name, []) / "config.json").read_bytes())
+    config = read_json(hub.with_config(name) / "config.json")
     if config.get("model_type") not in FAMILIES:
         raise InputError(f"{name} is a {config.get('model_type')} model; nanocot has {', '.join(FAMILIES)}")
     return config
@@ -25,16 +25,11 @@ def hub_config(name: str) -> dict:
 
 def read_tensors(name: str, prefix: str) -> dict[str, Tensor]:
     """The weights in the files, under their full names: some checkpoints leave the prefix out."""
-    folder = fetch(name, ["model*.safetensors", "model.safetensors.index.json"])
-    index = folder / "model.safetensors.index.json"
-    files = {"model.safetensors"}
-    if index.exists():
-        files = set(json.loads(index.read_bytes())["weight_map"].values())
-
+    folder = hub.with_weights(name)
     stored: dict[str, Tensor] = {}
     try:
-        for file in files:
-            stored |= load_file(folder / file)
+        for path in hub.weight_files(folder):
+            stored |= load_file(path)
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot read the weights of {name}, which must be safetensors: {error}") from None
 

@@ -11,13 +11,13 @@ import tiktoken
 import tiktoken.load
 from tiktoken_ext.openai_public import r50k_pat_str
 
-from nanocot.models.hub import fetch
+from nanocot.models import hub
 from nanocot.process import InputError
 from nanocot.rows.tokenizer import Tokenizer
 
 
 def of_model(name: str) -> Tokenizer:
-    folder = fetch(name, ["tokenizer*", "vocab.json", "merges.txt", "special_tokens_map.json"])
+    folder = hub.with_tokenizer(name)
     vocab_file = folder / "vocab.json"
     vocab = json.loads(vocab_file.read_bytes()) if vocab_file.exists() else {}
     is_gpt2 = len(vocab) == 50257 and vocab.get("Ġthe") == 262

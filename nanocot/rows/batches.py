@@ -12,7 +12,7 @@ import numpy as np
 from nanocot.model import Tokens
 from nanocot.process import RANK, WORLD
 from nanocot.rows.examples import Example
-from nanocot.rows.limits import Limits
+from nanocot.rows.limits import LONGEST_TOKEN, Limits
 from nanocot.rows.tokenizer import Tokenizer
 from nanocot.rows.values import NUMBER, parse
 
@@ -22,6 +22,7 @@ class Batch:
     question: Tokens
     steps: list[Tokens]  # one chain for each row, step by step
     answer: Tokens  # begins with ####
+    lead_in: list[int]  # how many tokens after #### hold only a space or an opening bracket
     texts: list[tuple[list[str], str]]  # each row's steps and answer, before they were encoded
     choices: list[int]  # which of its chains each row has
     part_of: "Batch | None" = None
@@ -49,11 +50,12 @@ class Batch:
     def without_chain(self) -> "Batch":
         return self.with_steps([[] for _ in self.steps])
 
-    def without_giveaway(self) -> "Batch":
-        """Drop a last step that states the answer. A teacher would just copy it, and hold nothing worth aligning to."""
+    def without_last_step(self, when: str = "giveaway") -> "Batch":
+        """Drop each chain's last step: "always", or where it is a "giveaway", one that states the answer."""
         kept = []
         for steps, (step_texts, answer) in zip(self.steps, self.texts, strict=True):
-            kept.append(steps[:-1] if gives_away(step_texts, answer) else steps)
+            dropped = when == "always" or gives_away(step_texts, answer)
+            kept.append(steps[:-1] if dropped else steps)
         return self.with_steps(kept)
 
     def parts(self, size: int) -> Iterator["Batch"]:
@@ -66,6 +68,7 @@ class Batch:
                 question=[self.question[i] for i in rows],
                 steps=[self.steps[i] for i in rows],
                 answer=[self.answer[i] for i in rows],
+                lead_in=[self.lead_in[i] for i in rows],
                 texts=[self.texts[i] for i in rows],
                 choices=[self.choices[i] for i in rows],
                 part_of=self,
@@ -79,33 +82,56 @@ def gives_away(steps: list[str], answer: str) -> bool:
     if not steps or isinstance(value, list):
         return False
     if isinstance(value, str):
-        as_last_words = rf"(?<!\w){re.escape(answer.rstrip('.'))}\W*$"
-        return re.search(as_last_words, steps[-1]) is not None
+        return ends_with_words(steps[-1], answer.rstrip("."))
 
     numbers = NUMBER.findall(steps[-1])
     if not numbers:
         return False
-    still_to_divide = "/" in numbers[-1] and "/" not in answer  # 50/2 is not yet 25
+    still_to_divide = is_fraction(numbers[-1]) and not is_fraction(answer)  # 50/2 is not yet 25
     return parse(numbers[-1]) == value and not still_to_divide
+
+
+def is_fraction(number: str) -> bool:
+    return "/" in number or "frac" in number
+
+
+def ends_with_words(text: str, words: str) -> bool:
+    """As whole words, with nothing but punctuation after them."""
+    start = text.rfind(words)
+    if start < 0:
+        return False
+    before = text[max(start - 1, 0) : start]
+    after = text[start + len(words) :]
+    return not re.search(r"\w", before + after)
 
 
 def encode(rows: Sequence[Example], tokenizer: Tokenizer, limits: Limits, draw: random.Random | None = None) -> Batch:
     """Each row with its first chain, or a drawn one. Pieces are encoded apart, so no boundary is searched for."""
-    batch = Batch([], [], [], [], [])
+    batch = Batch([], [], [], [], [], [])
     for row in rows:
         choice = draw.randrange(len(row.chains)) if draw and row.chains else 0
         chain = row.chains[choice] if row.chains else []
         batch.question.append(encode_question(row.question, tokenizer, limits.question))
         batch.steps.append([tokenizer.encode(step + "\n") for step in chain])
-        batch.answer.append([tokenizer.sep, *tokenizer.encode(" " + row.answer)])
+        answer = tokenizer.encode(" " + row.answer)
+        batch.answer.append([tokenizer.sep, *answer])
+        batch.lead_in.append(count_lead_in(answer, tokenizer))
         batch.texts.append((chain, row.answer))
         batch.choices.append(choice)
     return batch
 
 
+def count_lead_in(answer: list[int], tokenizer: Tokenizer) -> int:
+    """An answer's last token is a real one, whatever it holds."""
+    count = 0
+    while count < len(answer) - 1 and tokenizer.is_lead_in(answer[count]):
+        count += 1
+    return count
+
+
 def encode_question(question: str, tokenizer: Tokenizer, most: int) -> list[int]:
     """It ends with a newline, also where it is cut to `most` tokens."""
-    tokens = tokenizer.encode(question + "\n")
+    tokens = tokenizer.encode(question[: (most + 2) * LONGEST_TOKEN] + "\n")
     if len(tokens) > most + 1:
         tokens = tokens[:most] + tokenizer.encode("\n")
     return tokenizer.prefix + tokens

@@ -14,6 +14,10 @@ class Example:
     other_answers: Sequence[str] = ()  # further references, which score as well as `answer` does
     unused: dict[str, Any] = field(default_factory=dict)  # the row's other fields, such as an id
 
+    @property
+    def answers(self) -> list[str]:
+        return [self.answer, *self.other_answers]
+
 
 def key(question: str) -> str:
     """Two questions are the same if they differ only in case and spacing."""

@@ -1,12 +1,14 @@
 """A data set: three splits that share no question, and the settings that suit it."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nanocot.models.hub import GPT2
 from nanocot.process import say
 from nanocot.rows.examples import Example
-from nanocot.rows.splits import hold_out, without
+from nanocot.rows.splits import validation_rows, without
 
 
 @dataclass
@@ -15,7 +17,7 @@ class Task:
     valid: Sequence[Example]
     test: Sequence[Example]
     summaries: bool = False  # scored by ROUGE, and not by exact match
-    defaults: dict[str, Any] = field(default_factory=lambda: {"model": "gpt2"})  # settings that suit this data
+    defaults: dict[str, Any] = field(default_factory=lambda: {"model": GPT2})  # settings that suit this data
     preset: dict[str, Any] = field(default_factory=dict)  # those that --preset asked for: only a flag overrules them
 
     def __post_init__(self) -> None:
@@ -26,9 +28,15 @@ class Task:
         if len(valid) < len(self.valid):
             say(f"Removed {len(self.valid) - len(valid):,} validation rows whose question is in test.")
         if not valid:
-            _, valid = hold_out(without(self.train, self.test), min(len(self.train) // 10, 500))
+            valid = validation_rows(self.train, self.test)
         self.valid = valid
 
         train = without(self.train, [*self.valid, *self.test])
         say(f"Removed {len(self.train) - len(train):,} training rows whose question is in validation or test.")
         self.train = train
+
+    def sample(self, count: int) -> Sequence[Example]:
+        """Up to `count` training rows that stand for all, even in a file that is sorted. Always the same ones."""
+        if not isinstance(self.train, list):  # rows made on demand come in no order
+            return self.train[: min(count, 1000)]
+        return random.Random(0).sample(self.train, min(count, len(self.train)))

@@ -12,6 +12,13 @@ class Tokenizer:
     sep: int  # "####", between chain and answer
     eos: int
     prefix: list[int] = field(default_factory=list)  # what the model expects at the start of a text
+    known_lead_ins: dict[int, bool] = field(default_factory=dict, repr=False)
+
+    def is_lead_in(self, token: int) -> bool:
+        """It holds only spaces and opening brackets, and so says nothing of the answer that it begins."""
+        if token not in self.known_lead_ins:
+            self.known_lead_ins[token] = not self.decode([token]).strip(" \n\t[({")
+        return self.known_lead_ins[token]
 
 
 def of_bytes() -> Tokenizer:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from nanocot import lookup, lora
 from nanocot.model import Config, Transformer
-from nanocot.models import families, pretrained, vocabulary
+from nanocot.models import families, hub, pretrained, vocabulary
 from nanocot.models.kernels import FAST
 from nanocot.process import InputError
 from nanocot.rows.tokenizer import Tokenizer, of_bytes
@@ -16,11 +16,40 @@ from nanocot.runs.settings import Settings
 Extra = Callable[[int], dict[str, nn.Module]]  # a script's own: the modules that it adds to a model of some width
 
 
+def base_model(config: Settings) -> str:
+    """The pretrained model's folder, or its Hub name at the revision that the run has pinned."""
+    if not config.model_revision:
+        return config.model
+    repository, _, _ = config.model.partition("@")
+    return f"{repository}@{config.model_revision}"
+
+
+def pin_base_model(config: Settings) -> None:
+    """Record on `config` which pretrained model it has, or refuse one that is not the one recorded."""
+    if config.model == "tiny":
+        return
+    config.model_revision = hub.revision_of(base_model(config))
+    fingerprint = hub.fingerprint(base_model(config))
+    if config.model_sha256 not in (None, fingerprint):
+        raise InputError(
+            f"{config.model} is not the model that the run was trained on: its configuration, vocabulary or weights "
+            "differ. Give --model a folder that has the original"
+        )
+    config.model_sha256 = fingerprint
+
+
+def context_of(config: Settings) -> int:
+    """The longest sequence. It takes no weights to know it, and an architecture that nanocot lacks is refused here."""
+    if config.model == "tiny":
+        return config.context
+    return families.our_config(pretrained.hub_config(base_model(config))).context
+
+
 def make_tokenizer(config: Settings) -> Tokenizer:
     """A pretrained model's own. The tiny model reads bytes, unless its data file has a `tiny_tokenizer`."""
     if config.model != "tiny":
-        families.our_config(pretrained.hub_config(config.model))  # refuse an architecture before downloading more
-        return vocabulary.of_model(config.model)
+        context_of(config)  # refuse an architecture before downloading more
+        return vocabulary.of_model(base_model(config))
     data_file = lookup.data_sets().get(config.data)
     module = lookup.module_of(data_file) if data_file else None
     if module and hasattr(module, "tiny_tokenizer"):
@@ -34,7 +63,7 @@ def make_model(config: Settings, tokenizer: Tokenizer, extra: Extra | None, devi
     if config.model == "tiny":
         model = tiny_model(config, tokenizer.size)
     else:
-        model = pretrained.load(config.model)
+        model = pretrained.load(base_model(config))
         lora.attach(model, config.lora_rank, config.lora_alpha, config.lora_dropout)
     if extra:
         model.extra.update(extra(model.config.width))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from nanocot.process import say
+from nanocot.storage import atomic
 
 MOST_POINTS = 150  # of one curve; neighbouring steps are averaged
 
@@ -35,7 +36,8 @@ def plot_curves(log: list[dict], metric: str, warm_up_steps: int, path: Path) ->
     losses.set_ylim(bottom=max(losses.get_ylim()[0], 1e-4))
     losses.legend()
     scores.set(xlabel="step", title=f"validation {metric}, as at inference", ylim=(0, 102))
-    figure.savefig(path, dpi=110)
+    with atomic(path) as file:
+        figure.savefig(file, format="png", dpi=110)
 
 
 def points_by_term(log: list[dict]) -> dict[str, list[tuple[int, float]]]:

@@ -41,7 +41,8 @@ def show_example(
     if not chain:
         answer[0] = answer[0]._replace(mark=READ)
     if aligned:
-        answer[0] = answer[0]._replace(mark=ALIGNED)
+        start = batch.lead_in[0]
+        answer[start] = answer[start]._replace(mark=ALIGNED)
 
     cells = question + latent_cells(latent) + chain + answer
     used = {cell.mark for cell in cells}
@@ -82,13 +83,18 @@ def wrapped(cells: list[Cell]) -> list[list[Cell]]:
     return lines
 
 
-def show_giveaways(task: Task) -> None:
-    """Say how many chains `Batch.without_giveaway` shortens."""
+def show_dropped_steps(task: Task, when: str) -> None:
+    """Say how many chains `Batch.without_last_step` shortens."""
     rows = at_hand(task.train)
-    shortened = [row.chains[0] for row in rows if gives_away(row.chains[0], row.answer)]
+    if when == "always":
+        shortened = [row.chains[0] for row in rows if row.chains[0]]
+        reason = "whatever it says"
+    else:
+        shortened = [row.chains[0] for row in rows if gives_away(row.chains[0], row.answer)]
+        reason = "where it gives the answer away"
     emptied = [chain for chain in shortened if len(chain) == 1]
     if shortened:
         say(
-            f"Dropping the last step of {len(shortened):,} of {len(rows):,} chains, where it gives the answer away; "
+            f"Dropping the last step of {len(shortened):,} of {len(rows):,} chains, {reason}; "
             f"{len(emptied):,} are left empty, and are kept."
         )

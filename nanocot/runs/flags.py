@@ -14,6 +14,9 @@ from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origi
 
 from nanocot.process import InputError
 
+LARGEST = 10**12  # of any number that a flag takes
+LONGEST_MESSAGE = 300  # characters
+
 
 class Parser(argparse.ArgumentParser):
     """It raises where argparse would exit."""
@@ -22,6 +25,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(description=text, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
+        if len(message) > LONGEST_MESSAGE:
+            message = message[:LONGEST_MESSAGE] + "..."
         raise InputError(f"{message} (see --help)")
 
 
@@ -33,6 +38,8 @@ def bounded(kind: type, low: float, high: float = math.inf) -> Callable[[str], A
         value = kind(text)
         if not low <= value < high:
             raise argparse.ArgumentTypeError(f"must be {allowed}")
+        if value > LARGEST:
+            raise argparse.ArgumentTypeError("is too large")
         return value
 
     convert.__name__ = kind.__name__  # argparse's messages show it

@@ -1,7 +1,6 @@
 """The run folder, which is read without executing anything. docs/run-folder.md lists its files."""
 
 import itertools
-import json
 import pickle
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +8,11 @@ from pathlib import Path
 import torch
 
 from nanocot.process import InputError
+from nanocot.runs import formats
+from nanocot.runs.lock import LOCK_FILE
+from nanocot.storage import read_json
 
-FORMAT = 1  # of config.json and checkpoint.pt
+CHECKPOINT_KEYS = {"step", "stage", "warm_up_end", "best", "seconds", "samples", "weights", "optimizers"}
 
 
 def new_folder(name: str) -> Path:
@@ -27,23 +29,56 @@ def is_finished(folder: Path) -> bool:
     return (folder / "results.json").exists()
 
 
+def has_checkpoint(folder: Path) -> bool:
+    """A folder whose log shows steps must have one too, and it is an error to find none there."""
+    return (folder / "checkpoint.pt").exists() or (folder / "log.jsonl").exists()
+
+
+def refuse_if_finished(folder: Path) -> None:
+    if is_finished(folder):
+        raise InputError(f"{folder} is finished. To train on from its weights, use --init-from {folder}")
+
+
+def refuse_if_used(folder: Path) -> None:
+    """A new run may take a folder that holds nothing, or only what a run left that never reached its first step."""
+    if folder.is_file():
+        raise InputError(f"--out {folder} is a file, and a run needs a folder")
+    names = {path.name for path in folder.glob("*") if path.name != LOCK_FILE and not path.match(".*.partial")}
+    if not names:
+        return
+    if names <= {"config.json", "test.jsonl"}:
+        with suppress(InputError):
+            read_config(folder)
+            return
+    if is_finished(folder):
+        raise InputError(f"{folder} is in use: it holds finished results. Name another --out")
+    if "config.json" in names:
+        raise InputError(f"{folder} is in use. Add --resume to continue its run, or name another --out")
+    raise InputError(f"{folder} is in use: it holds {min(names)}. Name an empty or a new folder as --out")
+
+
 def read_config(folder: Path) -> dict:
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-        version = config["format"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
-        raise InputError(f"{folder} is not a run folder: it has no config.json of nanocot's") from None
-    if version > FORMAT:
-        raise InputError(f"{folder} has format {version}, and this nanocot reads up to {FORMAT}; update it")
-    return config
+    """In today's format, whichever it was written in."""
+    path = folder / "config.json"
+    config = read_json(path) if path.is_file() else {}
+    version = config.get("format")
+    if not isinstance(version, int):
+        raise InputError(f"{folder} is not a run folder: it has no config.json of nanocot's")
+    if version > formats.FORMAT:
+        raise InputError(f"{folder} has format {version}, and this nanocot reads up to {formats.FORMAT}; update it")
+    fault = formats.first_fault(config)
+    if fault:
+        raise InputError(f"{path} is damaged: its {fault} is missing, or of the wrong kind")
+    return formats.migrated(config)
 
 
 def read_checkpoint(folder: Path) -> dict:
     path = folder / "checkpoint.pt"
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
-        raise InputError(f"{path} is missing, damaged, or holds more than tensors") from None
+    with suppress(pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(checkpoint, dict) and checkpoint.keys() >= CHECKPOINT_KEYS:
+            return checkpoint
+    raise InputError(f"{path} is missing, damaged, or holds more than tensors")
 
 
 def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from nanocot.process import RANK, WORLD, InputError, gather
-from nanocot.storage import read_lines, write_lines
+from nanocot.storage import read_lines, write_lines, writing
 
 
 @dataclass
@@ -54,13 +54,31 @@ class Log:
 
     def write(self, line: dict) -> None:
         if RANK == 0:
-            with self.path.open("a") as file:
+            with writing(self.path), self.path.open("a") as file:
                 file.write(json.dumps(line) + "\n")
 
     def lines(self) -> list[dict]:
-        return read_lines(self.path)
+        advice = "Delete that line, or the file: only the curves depend on it"
+        try:
+            lines = read_lines(self.path)
+        except InputError as error:
+            raise InputError(f"{error}. {advice}") from None
+        for number, line in enumerate(lines, 1):
+            if not is_whole(line):
+                raise InputError(f"{self.path}, line {number}, is damaged. {advice}")
+        return lines
 
     def forget_after(self, step: int) -> None:
         """The steps after a checkpoint will be taken, and logged, again."""
         if RANK == 0:
             write_lines(self.path, [line for line in self.lines() if line["step"] <= step])
+
+
+def is_whole(line: dict) -> bool:
+    """It has its step, and either that step's loss terms or a validation's score and loss."""
+    values = line.get("valid", line.get("loss"))
+    if not isinstance(line.get("step"), int) or not isinstance(values, dict):
+        return False
+    if "valid" in line and ("loss" not in values or values.keys().isdisjoint(["accuracy", "rouge1"])):
+        return False
+    return all(isinstance(value, int | float) for value in values.values())

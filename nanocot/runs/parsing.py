@@ -5,19 +5,22 @@ the data set's, and the default in settings.py.
 """
 
 import inspect
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nanocot import lookup
+from nanocot.models.hub import ALIASES
 from nanocot.process import InputError
-from nanocot.rows import files
 from nanocot.rows.task import Task
-from nanocot.runs.flags import Parser, add_flags, flag_of
-from nanocot.runs.folder import is_finished, read_config
-from nanocot.runs.settings import MAY_CHANGE, DataSettings, Settings
-
-Config = TypeVar("Config", bound=Settings)
+from nanocot.runs import init_from
+from nanocot.runs.data import load_task
+from nanocot.runs.flags import Parser, add_flags
+from nanocot.runs.folder import has_checkpoint, read_checkpoint, read_config, refuse_if_finished, refuse_if_used
+from nanocot.runs.lock import refuse_if_locked
+from nanocot.runs.log import Log
+from nanocot.runs.settings import Settings
+from nanocot.runs.stored import Config, changed, from_values, stored_settings
 
 
 def parse(script: str, doc: str | None, kind: type[Config], argv: list[str] | None = None) -> tuple[Config, Task]:
@@ -32,17 +35,22 @@ def configure(script: str, kind: type[Config], given: dict[str, Any]) -> tuple[C
     if ("steps" in given and "epochs" in given) or given.get("epochs") == 0:
         raise InputError("give either --steps or --epochs, above 0")
     so_far = kind(**given)
+    if so_far.out:
+        refuse_if_locked(Path(so_far.out))
     if so_far.resume:
         config = resumed(name, kind, given)
         return config, load_task(config)
 
-    if so_far.out and Path(so_far.out).exists() and any(Path(so_far.out).iterdir()):
-        raise InputError(f"{so_far.out} is in use. Add --resume to continue its run, or name another --out")
-    task = load_task(so_far)
+    if so_far.out:
+        refuse_if_used(Path(so_far.out))
+    if not so_far.init_from:
+        task = load_task(so_far)
+        return with_defaults(kind, given, task), task
+
+    source = Path(so_far.init_from)
+    task, rows_format = init_from.load_task_after(source, so_far)
     config = with_defaults(kind, given, task)
-    if config.width % config.heads:
-        raise InputError(f"--width {config.width} is not a multiple of --heads {config.heads}")
-    return config, task
+    return replace(config, rows_format=rows_format, **init_from.pins_of(source, config.model)), task
 
 
 def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Config:
@@ -54,10 +62,14 @@ def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Conf
 
     if not values.get("model"):
         raise InputError("this data set names no model; give --model")
+    values["model"] = ALIASES.get(values["model"], values["model"])
     if values["model"] != "tiny":
         by_model = [field for field in fields(kind) if "pretrained" in field.metadata]
         values = {field.name: field.metadata["pretrained"] for field in by_model} | values
-    return from_values(kind, values)
+    config = from_values(kind, values)
+    if config.width % config.heads:
+        raise InputError(f"--width {config.width} is not a multiple of --heads {config.heads}")
+    return config
 
 
 def script_defaults(kind: type[Settings]) -> dict[str, Any]:
@@ -74,36 +86,18 @@ def in_epochs_or_steps(values: dict[str, Any]) -> dict[str, Any]:
     return {"steps": None} | values if values.get("epochs") else values
 
 
-def from_values(kind: type[Config], values: dict[str, Any]) -> Config:
-    """Values that are for another script are left aside."""
-    names = {field.name for field in fields(kind)}
-    return kind(**{name: value for name, value in values.items() if name in names})
-
-
 def resumed(script: str, kind: type[Config], given: dict[str, Any]) -> Config:
     if not given.get("out"):
         raise InputError("--resume needs --out, the folder of the run to continue")
     folder = Path(given["out"])
-    stored = read_config(folder)
-    if stored["script"] != script:
-        raise InputError(f"{folder} was made by {stored['script']}.py")
-    if is_finished(folder):
-        raise InputError(f"{folder} is finished. To train on from its weights, use --init-from {folder}")
+    if not (folder / "config.json").exists() and not has_checkpoint(folder):
+        raise InputError(f"{folder} is not a run folder, so there is nothing to continue. To begin, leave out --resume")
+    made_by = read_config(folder)["script"]
+    if made_by != script:
+        raise InputError(f"{folder} was made by {made_by}.py")
+    refuse_if_finished(folder)
 
-    before = from_values(kind, stored["settings"])
-    for name, value in given.items():
-        if name not in MAY_CHANGE and getattr(before, name) != value:
-            raise InputError(f"{folder} has {flag_of(name)} {getattr(before, name)}, which cannot change on --resume")
-    return from_values(kind, stored["settings"] | given)
-
-
-def load_task(config: DataSettings) -> Task:
-    """The rows of a data set's name, or of a file or folder."""
-    data_sets = lookup.data_sets()
-    if config.data in data_sets:
-        return lookup.module_of(data_sets[config.data]).load(config)
-    if not Path(config.data).exists():
-        raise InputError(f"--data {config.data} is not a file, a folder or one of {', '.join(data_sets)}")
-    splits, summaries = files.read_splits(Path(config.data))
-    most_alike = lookup.project_file("data_samsum" if summaries else "data_gsm8k")
-    return most_alike.make_task(*splits, paper=bool(config.preset))
+    if has_checkpoint(folder):  # both refuse a damaged file, before the data and the model are loaded
+        read_checkpoint(folder)
+        Log(folder).lines()
+    return changed(stored_settings(kind, folder), given, folder)

@@ -1,5 +1,6 @@
 """A run between two steps: what a script's loop asks it, and tells it. Nothing here takes a gradient step."""
 
+import io
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
@@ -183,8 +184,10 @@ class Run:
         if RANK == 0:
             weights = {name: weight.detach() for name, weight in lora.trainable(self.model).items()}
             checkpoint = vars(self.progress) | {"weights": weights, "optimizers": self.optimizer.states()}
+            in_memory = io.BytesIO()  # writing a file itself, torch would hide a full disk behind an error of its own
+            torch.save(checkpoint, in_memory)
             with atomic(self.folder / "checkpoint.pt") as file:
-                torch.save(checkpoint, file)
+                file.write(in_memory.getbuffer())
         self.meter.note_save()
 
     def restore(self) -> None:

@@ -3,11 +3,13 @@
 A script's `Config` adds its own, and may give any of these a new default. parsing.py says which value wins.
 """
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from nanocot import lookup
+from nanocot.models.hub import ALIASES
 from nanocot.runs.flags import Amount, Positive, Share, bounded
 
 Precision = Literal["float32", "bfloat16"]
@@ -32,9 +34,14 @@ def worked_out() -> Any:
     return field(default=None, metadata={"from_data": True})
 
 
+def no_flag(default: Any) -> Any:
+    """A setting that the run itself records."""
+    return field(default=default, metadata={"flag": False})
+
+
 def in_full(name: str) -> str:
     """A path is stored in full, so that a run can be resumed or scored from anywhere. Any other name stays as it is."""
-    return str(Path(name).resolve()) if name and Path(name).exists() else name
+    return str(Path(name).resolve()) if name and os.path.exists(name) else name
 
 
 def data_or_path(name: str) -> str:
@@ -42,24 +49,29 @@ def data_or_path(name: str) -> str:
 
 
 def model_or_path(name: str) -> str:
-    return name if name == "tiny" else in_full(name)
+    if name == "tiny":
+        return name
+    place = in_full(name)
+    return ALIASES.get(place, place)
 
 
 @dataclass
 class DataSettings:
     data: Annotated[str, data_or_path] = "matmul"  # a data set's name, such as gsm8k or samsum, or a file or folder
+    fields: str | None = None  # which of a file's fields is what, as in question=body+query,answer=label,chain=why
     preset: Literal["paper"] | None = None  # the papers' model, sizes and hyperparameters; other flags win
     k: Annotated[int, bounded(int, 2, 200)] = 3  # MATMUL: factors
     n: Annotated[int, bounded(int, 1, 33)] = 2  # MATMUL: matrix size
     max_entry: Annotated[int, bounded(int, 1, 10**9)] = from_data()  # MATMUL: entries lie in -max..max
     train_size: Positive | None = None  # train on this many rows (MATMUL: 400,000; otherwise all)
+    rows_format: int = no_flag(2)  # the format whose rules the rows are read and split by
 
 
 @dataclass
 class ModelSettings:
     model: Annotated[str, model_or_path] = from_data()  # tiny, from scratch; or a Hub name or a folder, with LoRA
-    layers: Positive = 2  # tiny: layers
-    width: Positive = 64  # tiny: width
+    layers: Annotated[int, bounded(int, 1, 1000)] = 2  # tiny: layers
+    width: Annotated[int, bounded(int, 1, 2**15)] = 64  # tiny: width
     heads: Positive = 8  # tiny: attention heads
     context: Positive = 1024  # tiny: the longest sequence
     lora_rank: Positive = 16  # pretrained: the rank of each correction
@@ -68,6 +80,8 @@ class ModelSettings:
     dropout: Share | None = None  # inside the model (the checkpoint's own; tiny: 0)
     precision: Precision = worked_out()  # (bfloat16 for a pretrained model on CUDA, else float32)
     init_from: Annotated[str, in_full] | None = None  # start from this run's weights, with no warm-up
+    model_revision: str | None = no_flag(None)  # the commit of a Hub model
+    model_sha256: str | None = no_flag(None)  # the fingerprint of a pretrained model's files
 
 
 @dataclass

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nanocot.process import InputError, command, say
 from nanocot.rows import files
+from nanocot.runs.data import load_task
 from nanocot.runs.flags import Parser, add_flags
-from nanocot.runs.parsing import load_task
 from nanocot.runs.settings import DataSettings
 
 

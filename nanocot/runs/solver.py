@@ -13,10 +13,10 @@ from nanocot import lookup, lora
 from nanocot.model import Piece, State, Tokens, Transformer
 from nanocot.rows.limits import Limits
 from nanocot.rows.tokenizer import Tokenizer
-from nanocot.runs.build import make_model, make_tokenizer, put_weights
+from nanocot.runs.build import make_model, make_tokenizer, pin_base_model, put_weights
 from nanocot.runs.folder import chosen_weights, read_config
-from nanocot.runs.parsing import from_values
 from nanocot.runs.settings import Settings
+from nanocot.runs.stored import stored_settings, with_model_at
 
 Reason = Callable[[Transformer, Tokens, Any], State]  # a script's own: it reads all that precedes what the model writes
 
@@ -65,13 +65,18 @@ class Solver:
         return replace(self, model=model)
 
 
-def load_solver(folder: Path, device: torch.device, **changes: Any) -> Solver:
-    """A run's chosen weights, with the `reason` of the script that made it. `changes` are to its settings."""
+def load_solver(folder: Path, device: torch.device, model_at: str | None = None, **changes: Any) -> Solver:
+    """A run's chosen weights, with the `reason` of the script that made it.
+
+    `model_at` is the new place of its base model, if that has moved. `changes` are to its settings.
+    """
     stored = read_config(folder)
     weights = chosen_weights(folder)
     script = lookup.script(stored["script"])
-    config = from_values(getattr(script, "Config", Settings), stored["settings"] | changes)
+    config = stored_settings(getattr(script, "Config", Settings), folder)
+    config = replace(with_model_at(config, model_at, folder), **changes)
     tokenizer = make_tokenizer(config)
+    pin_base_model(config)
     with torch.random.fork_rng(devices=[]):  # making a model seeds PyTorch, and the caller's numbers are its own
         model = make_model(config, tokenizer, getattr(script, "extra", None), device)
     put_weights(model, weights, folder)

@@ -1,28 +1,25 @@
-"""How a run begins: check the rows, build the model, and open a new run folder or the one to resume."""
+"""How a run begins: check all that can be checked, build the model, and open a new run folder or the one to resume."""
 
-import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from platform import python_version
 
 import torch
 
-from nanocot import lookup, lora
-from nanocot.model import Transformer
-from nanocot.process import RANK, InputError, gather, join, say
+from nanocot import lookup
+from nanocot.process import RANK, gather, join, say
 from nanocot.rows import files
-from nanocot.rows.examples import at_hand
-from nanocot.rows.limits import check_lengths, measure
-from nanocot.rows.splits import hold_out
+from nanocot.rows.limits import no_room, question_fits
 from nanocot.rows.task import Task
-from nanocot.runs.build import Extra, make_model, make_tokenizer, put_weights
-from nanocot.runs.flags import flag_of
-from nanocot.runs.folder import FORMAT, chosen_weights, new_folder, read_config
+from nanocot.runs import init_from, rows
+from nanocot.runs.build import Extra, context_of, make_model, make_tokenizer, pin_base_model
+from nanocot.runs.folder import has_checkpoint, new_folder, refuse_if_finished, refuse_if_used
+from nanocot.runs.formats import FORMAT
+from nanocot.runs.lock import locked
 from nanocot.runs.run import Run
 from nanocot.runs.settings import Precision, Settings
 from nanocot.runs.solver import Reason, Solver
@@ -48,66 +45,65 @@ def start(
     """
     name = lookup.name_of_script(script)
     device = join(config.device)
-    cut_to_size(task, config)
-    check_rows(task, config, needs_chains)
+    with ExitStack() as held:
+        if config.out:
+            held.enter_context(locked(Path(config.out)))
+            check_folder(Path(config.out), config.resume)
+        held.enter_context(torch.random.fork_rng(devices=[]))  # a run seeds PyTorch; the caller's numbers are its own
 
-    with torch.random.fork_rng(devices=[]):  # a run seeds PyTorch, and the caller's random numbers are its own
+        check_before_loading(config, task, thoughts, needs_chains)
+        digests = rows.digests(task)
         solver = make_solver(config, task, reason, extra, thoughts, device)
-        run = Run(solver, task, choose_folder(name, config))
-        if config.resume:
-            resume(run)
-        else:
-            write_first_files(run, name)
+        folder = Path(config.out) if config.out else numbered_folder(name, config)
+        if not config.out:
+            held.enter_context(locked(folder))
+
+        run = Run(solver, task, folder)
+        held.callback(run.close)
+        open_run(run, name, digests)
         count = run.optimizer.gradient.numel()
-        say(f"Training {count:,} weights of {config.model} for {config.steps:,} steps on {device}, in {run.folder}.")
-        try:
-            yield run
-        finally:
-            run.close()
+        say(f"Training {count:,} weights of {config.model} for {config.steps:,} steps on {device}, in {folder}.")
+        yield run
 
 
-def cut_to_size(task: Task, config: Settings) -> None:
-    if config.train_size and config.train_size < len(task.train):
-        _, task.train = hold_out(task.train, config.train_size)
-    task.valid = task.valid[: config.eval_limit][: config.valid_limit]
-    task.test = task.test[: config.eval_limit]
+def check_folder(folder: Path, resume: bool) -> None:
+    """Once more, with the lock held: another run may have used the folder while this one read its data."""
+    if resume:
+        refuse_if_finished(folder)
+    else:
+        refuse_if_used(folder)
 
 
-def check_rows(task: Task, config: Settings, needs_chains: bool) -> None:
-    """Refuse rows that lack what the method needs, and say what there is."""
-    rows = at_hand(task.train)
-    if not rows:
-        raise InputError(f"{config.data} has no training row left")
-    if task.summaries and not find_spec("rouge_score"):
-        raise InputError("summaries are scored by ROUGE: pip install rouge-score")
-    say(f"{len(task.train):,} training, {len(task.valid):,} validation and {len(task.test):,} test rows.")
+def check_before_loading(config: Settings, task: Task, thoughts: int, needs_chains: bool) -> None:
+    """Cut the rows to size, and refuse whatever can be refused without a pretrained model's weights."""
+    if config.init_from and not config.resume:
+        init_from.check_same_model(Path(config.init_from), config)
+    made_on_demand = not isinstance(task.train, list)
+    if made_on_demand:  # huge ones take minutes to make, so one is tried first
+        room = room_for_rows(config, thoughts)
+        if not question_fits(task.train[0], make_tokenizer(config), room):
+            raise no_room("the questions are", room)
+    rows.cut_to_size(task, config)
+    rows.check_rows(task, config, needs_chains)
+    if config.resume and config.out:
+        rows.check_unchanged(task, config.data, Path(config.out))
 
-    if needs_chains:
-        bare = [row for row in rows if not row.chains]
-        if bare:
-            raise InputError(f"{bare[0].source} has no chain (steps, cot or chains); only No-CoT needs none")
-        empty = [row for row in rows if not row.chains[0]]
-        if empty:
-            say(f"{len(empty):,} of {len(rows):,} training chains are empty, and are kept.")
-    if config.chains == "all" and all(len(row.chains) < 2 for row in rows):
-        say("--chains all has no effect: no question has more than one chain.")
+
+def room_for_rows(config: Settings, thoughts: int) -> int:
+    return context_of(config) - thoughts - SPARE_TOKENS
 
 
 def make_solver(
     config: Settings, task: Task, reason: Reason, extra: Extra | None, thoughts: int, device: torch.device
 ) -> Solver:
+    tokenizer = make_tokenizer(config)
+    limits = rows.fit_to_context(task, tokenizer, room_for_rows(config, thoughts))
     config.steps = config.steps or steps_for_epochs(config, task)
     config.precision = config.precision or fitting_precision(config, device)
-    tokenizer = make_tokenizer(config)
+
+    pin_base_model(config)
     model = make_model(config, tokenizer, extra, device)
     config.micro_batch = config.micro_batch or fitting_micro_batch(config, model.config.width, device)
-
-    room = model.config.context - thoughts - SPARE_TOKENS
-    limits = measure(task.train, tokenizer, room, task.summaries)
-    for split, rows in {"training": task.train, "validation": task.valid, "test": task.test}.items():
-        check_lengths(split, rows, tokenizer, limits, cut=task.summaries)
-    if config.init_from and not config.resume:
-        take_weights(Path(config.init_from), model, config)
     return Solver(model, tokenizer, limits, config, reason, task.summaries)
 
 
@@ -129,57 +125,36 @@ def fitting_micro_batch(config: Settings, width: int, device: torch.device) -> i
     return 64 if width < 1024 else 32
 
 
-def take_weights(folder: Path, model: Transformer, config: Settings) -> None:
-    """--init-from. Modules that only one of the two methods has are left aside."""
-    theirs = read_config(folder)["settings"]
-    must_agree = ["model", "lora_rank", "lora_alpha"]
-    if config.model == "tiny":  # its vocabulary follows from the data
-        must_agree = ["model", "layers", "width", "heads", "context", "k", "n", "max_entry"]
-    for name in must_agree:
-        if theirs[name] != getattr(config, name):
-            raise InputError(f"--init-from needs the same model; {folder} has {flag_of(name)} {theirs[name]}")
-    chosen = chosen_weights(folder)
-    weights = {name: chosen.get(name, own) for name, own in lora.trainable(model).items()}
-    put_weights(model, weights, folder)
-
-
-def choose_folder(script: str, config: Settings) -> Path:
-    if config.out:
-        return Path(config.out)
+def numbered_folder(script: str, config: Settings) -> Path:
     name = f"{script.removeprefix('train_')}-{Path(config.data).stem}"
     return gather(new_folder(name) if RANK == 0 else None)[0]
 
 
-def write_first_files(run: Run, script: str) -> None:
-    if RANK > 0:
-        return
-    task = run.task
-    test_rows = [replace(row, chains=[]) for row in task.test]
-    files.write(run.folder / "test.jsonl", test_rows, task.summaries)
-    run.save()
+def open_run(run: Run, script: str, digests: dict[str, str]) -> None:
+    """config.json is written first and the checkpoint last, so a folder can be resumed wherever this is stopped."""
+    config = run.solver.config
+    continues = gather(config.resume and has_checkpoint(run.folder))[0]  # all processes look before one writes
+    if continues:
+        run.restore()
+        say(f"Resuming after step {run.progress.step:,}.")
+    elif config.init_from:
+        init_from.take_weights(Path(config.init_from), run.model)
+
+    if RANK == 0:
+        write_json(run.folder / "config.json", description_of(run, script) | digests)
+        test_rows = [replace(row, chains=[]) for row in run.task.test]
+        files.write(run.folder / "test.jsonl", test_rows, run.task.summaries)
+    if not continues:
+        run.save()
+
+
+def description_of(run: Run, script: str) -> dict:
     versions = {package: version(package) for package in ("torch", "numpy", "transformers")}
-    description = {
+    return {
         "format": FORMAT,
         "script": script,
-        "settings": asdict(run.solver.config),
+        "settings": asdict(run.solver.config) | {"resume": False},
         "limits": asdict(run.solver.limits),
-        "guess": None if task.summaries else most_common_answer(task.train),
-        "data_sha256": digest(task),
+        "guess": None if run.task.summaries else most_common_answer(run.task.train),
         "versions": {"python": python_version()} | versions,
     }
-    write_json(run.folder / "config.json", description)
-
-
-def resume(run: Run) -> None:
-    if read_config(run.folder)["data_sha256"] != digest(run.task):
-        data = run.solver.config.data
-        raise InputError(f"{data} has changed since {run.folder} began, so the run cannot continue on it")
-    run.restore()
-    say(f"Resuming after step {run.progress.step:,}.")
-
-
-def digest(task: Task) -> str:
-    sha256 = hashlib.sha256()
-    for row in (*at_hand(task.train), *task.valid):
-        sha256.update(repr((row.question, row.chains[:1], row.answer)).encode())
-    return sha256.hexdigest()

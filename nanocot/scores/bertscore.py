@@ -5,12 +5,13 @@ bert-score package is not used, because it loses the leading space on transforme
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from transformers import AutoModel, AutoTokenizer
 
-from model import Linear
+from nanocot.models.kernels import linear
 from nanocot.scores.metrics import Answer, mean_and_interval, references_of
 
 MODEL = "FacebookAI/roberta-large"
@@ -67,7 +68,7 @@ def token_states(texts: Iterable[str], device: torch.device) -> dict[str, torch.
 def load_roberta(device: torch.device) -> torch.nn.Module:
     roberta = AutoModel.from_pretrained(MODEL, add_pooling_layer=False)
     roberta.encoder.layer = roberta.encoder.layer[:LAYERS]
-    for module in roberta.modules():
+    for module in roberta.modules():  # our matrix product is the faster on a CPU
         if type(module) is torch.nn.Linear:
-            module.__class__ = Linear  # ours, which is the faster on a CPU
+            module.forward = partial(linear, weight=module.weight, bias=module.bias)  # type: ignore[method-assign]
     return roberta.to(device).eval()

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nanocot.process import say
+from nanocot.rows.examples import Example
 from nanocot.scores import metrics
 from nanocot.storage import write_json, write_lines
 
 LONGEST_SHOWN = 300  # characters of one text
+FAULTS = {"cut": "outputs cut off", "too_long": "questions too long for the model, and counted as wrong"}
+OWN_KEYS = {"question", "answer", "other_answers", "prediction", "output", "output_tokens", "passes", *FAULTS}
 COSTS = {
     "output_tokens": "output tokens",
     "passes": "sequential passes",
@@ -18,12 +21,21 @@ COSTS = {
 }
 
 
+def record_of(row: Example, outcome: dict) -> dict:
+    """A line of predictions.jsonl. An unused field of the row whose name is taken gets "row_" before it."""
+    record: dict = {"question": row.question, "answer": row.answer}
+    if row.other_answers:
+        record["other_answers"] = list(row.other_answers)
+    unused = {f"row_{name}" if name in OWN_KEYS else name: value for name, value in row.unused.items()}
+    return record | outcome | unused
+
+
 def results_of(records: list[dict], guess: str | None, further: Callable | None = None) -> dict:
     """`guess` is the most common answer, or None for summaries, whose baseline is LEAD-3.
 
     `further` is one more metric, a function of predictions and answers.
     """
-    answers = [record["answer"] for record in records]
+    answers = [[record["answer"], *record.get("other_answers", [])] for record in records]
 
     def scores_of(predictions: list[str]) -> dict:
         scores = metrics.score(predictions, answers, summaries=guess is None)
@@ -33,7 +45,11 @@ def results_of(records: list[dict], guess: str | None, further: Callable | None 
         baseline = {"name": "LEAD-3"} | scores_of([metrics.lead3(record["question"]) for record in records])
     else:
         baseline = {"name": "most common answer"} | scores_of([guess] * len(records))
-    return scores_of([record["prediction"] for record in records]) | {"baseline": baseline}
+    results = scores_of([record["prediction"] for record in records])
+    for fault in FAULTS:
+        if fault in records[0]:
+            results[fault] = len([record for record in records if record[fault]])
+    return results | {"baseline": baseline}
 
 
 def save(records: list[dict], results: dict, folder: Path) -> None:
@@ -48,7 +64,9 @@ def show(records: list[dict], results: dict) -> None:
         for name in ("question", written, "answer"):
             say(f"{name:>10}  {in_one_line(record[name])}")
 
-    say(f"\n{results['n']:,} test rows, {results['unparsed']:,} outputs unparsed")
+    counts = [f"{results['n']:,} test rows", f"{results['unparsed']:,} outputs unparsed"]
+    counts += [f"{results[fault]:,} {words}" for fault, words in FAULTS.items() if results.get(fault)]
+    say("\n" + ", ".join(counts))
     baseline = results["baseline"]
     for name in ("accuracy", *metrics.ROUGES, "bertscore"):
         if name in results:
