@@ -139,9 +139,7 @@ def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
 
 def check_size(entries: int, train_size: int) -> None:
     if entries > MOST_IN_A_QUESTION:
-        raise InputError(
-            f"a question would have {entries:,} entries, of {MOST_IN_A_QUESTION:,} at most; lower --k or --n"
-        )
+        raise InputError(f"--k and --n give a question {entries:,} entries, and the most is {MOST_IN_A_QUESTION:,}")
     most_rows = min(MOST_ROWS, MOST_IN_ALL // entries)
     if train_size > most_rows:
         raise InputError(f"with this --k and --n, --train-size can be {most_rows:,} at most, and is {train_size:,}")

@@ -42,28 +42,34 @@ def cot_loss(model: Transformer, batch: Batch) -> Terms:
 def chain_loss(model: Transformer, state: State, batch: Batch) -> Tensor:
     """Mean CE on the chain, and on the #### that ends it. The first token is predicted from whatever came before."""
     targets = [chain + [model.sep] for chain in batch.chain]
-    tokens_after = [len(answer) for answer in batch.answer]
     count = sum(len(chain) + 1 for chain in batch.whole.chain)
-    return cross_entropy(model, state, targets, tokens_after, count)
+    unused = [len(answer) for answer in batch.answer]  # the states of #### and the answer predict none of these
+    return cross_entropy(model, state, targets, unused, count)
 
 
 def answer_loss(model: Transformer, state: State, batch: Batch) -> Tensor:
     """Mean CE on the answer, and on the <eos> that ends it."""
     targets = [answer[1:] + [model.eos] for answer in batch.answer]
-    tokens_after = [0] * len(batch)
-    count = sum(len(answer) for answer in batch.whole.answer)
-    return cross_entropy(model, state, targets, tokens_after, count)
+    count = sum(len(answer) for answer in batch.whole.answer)  # as many as the targets: #### is out, <eos> is in
+    unused = [0] * len(batch)
+    return cross_entropy(model, state, targets, unused, count)
 
 
-def cross_entropy(model: Transformer, state: State, targets: Tokens, tokens_after: list[int], count: int) -> Tensor:
-    """Summed CE over `count`. In each row, `tokens_after` follow the token that predicts the last target."""
-    lengths = np.array([len(row) for row in targets])
-    rows = np.repeat(np.arange(len(targets)), lengths)  # of each target
-    last_targets = lengths.cumsum() - 1
-    targets_after = last_targets[rows] - np.arange(len(rows))
-    hidden = state.at(rows, back=targets_after + np.array(tokens_after)[rows])  # the state that predicts each
+def cross_entropy(model: Transformer, state: State, targets: Tokens, unused: list[int], count: int) -> Tensor:
+    """The targets' CE, summed and divided by `count`. Each row's last `unused` states predict none of them.
 
-    ids = model.on_device([token for row in targets for token in row])
+    read      question  c1  c2    ####  a1
+    predicts  c1        c2  ####  -     -         for a chain of two tokens: 2 states are unused
+    back      4         3   2                     how far before the row's last token each state is
+    """
+    rows: list[int] = []
+    back: list[int] = []
+    for row, (tokens, skipped) in enumerate(zip(targets, unused, strict=True)):
+        rows += [row] * len(tokens)
+        back += reversed(range(skipped, skipped + len(tokens)))
+    hidden = state.at(np.array(rows), np.array(back))  # [targets, width]
+
+    ids = model.on_device([token for tokens in targets for token in tokens])
     return fused_cross_entropy(hidden, model.head, ids, 1 / count, model.config.kernels.linear)
 
 
@@ -80,12 +86,13 @@ def answer_start(state: State, batch: Batch, layer: int = -1) -> Tensor:
 def alignment(student: State, teacher: State, batch: Batch, kind: str) -> Tensor:
     """How far the student's hidden state is from the teacher's where the answer starts. Only the student moves.
 
-    l2         the paper's ||h_student - sg(h_teacher)||^2, on the final hidden state
+    l2         mean((h_student - sg(h_teacher))^2) / variance(h_teacher), on the final hidden state
     l2-layers  the same, averaged over all layers
-    codi       CODI's own: smooth L1, averaged over all layers
+    codi       smooth L1 over the teacher's standard deviation, averaged over all layers
 
-    Taking the mean over the width and dividing by the teacher's spread lets one weight serve every model. The spread is
-    each row's own, so that no row's loss depends on its neighbours in the batch.
+    The first is that of the paper that compares these methods, and the last that of CODI's own authors. Taking the mean
+    over the width and dividing by the teacher's spread lets one weight serve every model. The spread is each row's own,
+    so that no row's loss depends on its neighbours in the batch.
     """
     layers = [-1] if kind == "l2" else range(len(student.layers))
     h_student = torch.stack([answer_start(student, batch, layer) for layer in layers])  # [layers, B, width]

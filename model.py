@@ -307,7 +307,10 @@ class State:
         return self.at(rows, back=count - 1 - offsets).unflatten(0, (-1, count))
 
     def at(self, rows: np.ndarray, back: np.ndarray, layer: int = -1) -> Tensor:
-        """Hidden states `back` tokens before the last token of `rows`. One before the read's first is `previous`."""
+        """[len(rows), width] for each of `rows`, the hidden state `back` tokens before that row's last.
+
+        It may go back one token past the start of this read: a chain's first token is predicted by the read before.
+        """
         hidden = self.layers[layer]
         lengths = np.array([len(row) for row in self.tokens])
         last_tokens = lengths.cumsum() - 1
@@ -345,7 +348,7 @@ class State:
             return F.pad(old[:, :, :S].index_select(0, index), (0, 0, 0, room))
 
         cache = [[copy(keys), copy(values)] for keys, values in self.cache]
-        one_token_each = [[PAUSE]] * len(rows)
+        one_token_each = [[VECTOR]] * len(rows)
         return State(cache, self.positions[rows], one_token_each, [self.last[index]], None, self.passes)
 
 

@@ -1,6 +1,6 @@
 """Coconut (Hao et al., 2024): replace the chain, step by step, with continuous thoughts.
 
-    python train_coconut.py --data matmul --k 3
+    python train_coconut.py --data matmul --k 3    # multiply three matrices
 
 A thought is the model's last hidden state, fed back as its next input without ever becoming a token. Nothing says what
 a thought should hold: its only gradient comes from the text after it. So a curriculum swaps one more step for thoughts
@@ -12,10 +12,13 @@ at each stage, and what is left of the chain tells the thoughts what they have t
     last      question  <bot> z z z z  <eot>                     ####  answer     loss = CE(answer)
 
 Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are
-in loss.py. Stages change by the clock, and each change resets the optimiser.
+in loss.py. Stages change by the clock, and each change resets the optimiser. Stage 0 does not: it is the warm-up's
+loss, with the two markers added.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
-that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
+default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
@@ -40,12 +43,12 @@ from nanocot import (
 )
 from nanocot.eval import score_as_cot, score_on_test, validate
 from nanocot.loss import Terms, answer_loss, chain_loss, cot_loss, total
-from nanocot.model import BOT, EOT, PAUSE, State, Tokens, Transformer
+from nanocot.model import BOT, EOT, PAUSE, VECTOR, State, Tokens, Transformer
 
 
 @dataclass
 class Config(Settings):
-    stages: Positive = from_data(otherwise=3)  # how many of the chain's steps are replaced; on MATMUL, all
+    stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on MATMUL all, which is k - 2
     thoughts_per_step: Positive = from_data(otherwise=2)  # on MATMUL, one for each number
     step_tokens: Positive | None = None  # finer stages: count every so many tokens as a step
     final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
@@ -95,8 +98,8 @@ def think(model: Transformer, question: Tokens, thoughts: int, pause: bool) -> S
 
 
 def loss(model: Transformer, batch: Batch, stage: int, config: Config) -> Terms:
-    thoughts = think(model, batch.question, config.thoughts_at(stage), config.pause)
-    state = model.read(EOT, batch.chain, batch.answer, after=thoughts)
+    after_thoughts = think(model, batch.question, config.thoughts_at(stage), config.pause)
+    state = model.read(EOT, batch.chain, batch.answer, after=after_thoughts)
     if stage == config.last_stage:
         return {"answer": answer_loss(model, state, batch)}
     return {
@@ -106,14 +109,14 @@ def loss(model: Transformer, batch: Batch, stage: int, config: Config) -> Terms:
 
 
 def reason(model: Transformer, question: Tokens, config: Config) -> State:
-    """At inference, and so in every validation, only the last stage's thoughts stand between question and answer."""
-    thoughts = think(model, question, config.thoughts_at(config.last_stage), config.pause)
-    return model.read(EOT, model.sep, after=thoughts)
+    """At inference, and so in every validation, the model is at the last stage. `model.generate` writes on."""
+    after_thoughts = think(model, question, config.thoughts_at(config.last_stage), config.pause)
+    return model.read(EOT, model.sep, after=after_thoughts)
 
 
 def print_example(run: Run, config: Config) -> None:
     batch = replace_steps(run.batch(0), 1, config)
-    latent = [BOT, *[PAUSE] * config.thoughts_at(1), EOT]
+    latent = [BOT, *[VECTOR] * config.thoughts_at(1), EOT]
     show_example("A training example at stage 1", batch, run.tokenizer, latent)
 
 
@@ -121,19 +124,19 @@ def train(config: Config, task: Task) -> Path:
     most_thoughts = config.thoughts_at(config.last_stage)
     with start(__file__, config, task, reason, thoughts=most_thoughts) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
-        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        optimizer = run.optimizer  # AdamW at --lr and --weight-decay; on the tiny model's blocks, Muon at --muon-lr
         print_example(run, config)
-        warm_up_cap = int(config.warm_up * config.steps)
+        warm_up_cap = int(config.warm_up * config.steps)  # a new run is `warming_up` unless this is 0
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
-                cot_score = score_as_cot(run)
+                cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
                 if cot_score >= 99 or step == warm_up_cap:
-                    run.end_warm_up(cot_score)
+                    run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             if run.warming_up:
-                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+                batch = run.batch(step, first_chain=True)
             else:
                 stage = stage_of(step, run.warm_up_steps, config)
                 if stage != run.stage and not config.no_reset:
@@ -149,15 +152,16 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()
             run.record_step(batch, gradient_norm)
 
             if run.validation_due:  # --evals times, at even intervals that end with the last step
-                validation = validate(run)
+                validation = validate(run)  # `reason`, then `model.generate`: the score, and the CE of the true text
                 if run.stage == config.last_stage:
-                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+                    run.keep_if_best(validation)  # the highest score; the lower CE breaks a tie
             run.save_if_due()
             run.stop_if_interrupted()
 

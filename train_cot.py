@@ -12,8 +12,10 @@ work has to fit in the depth of the network.
 
 Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py.
 
-The other scripts begin with a warm-up: plain CoT on each question's first chain, until that scores 99 on validation or
-has taken its share of the steps. This one has none unless --warm-up asks for it, which helps with --chains all.
+The other scripts begin with a warm-up: plain CoT on each question's first chain, until that gets 99% of the
+validation answers right or has taken its share of the steps. This one has none unless --warm-up asks for it. That helps
+with --chains all, which draws one of a question's chains each time: several at once are far slower to learn.
+
 Of the weights after any warm-up, those that validate best are kept, and are scored on the test rows once.
 """
 
@@ -54,16 +56,16 @@ def print_example(run: Run, config: Config) -> None:
 def train(config: Config, task: Task) -> Path:
     with start(__file__, config, task, reason, needs_chains=not config.no_cot) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
-        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        optimizer = run.optimizer  # AdamW at --lr and --weight-decay; on the tiny model's blocks, Muon at --muon-lr
         print_example(run, config)
-        warm_up_cap = int(config.warm_up * config.steps)
+        warm_up_cap = int(config.warm_up * config.steps)  # a new run is `warming_up` unless this is 0
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
-                cot_score = score_as_cot(run)
+                cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
                 if cot_score >= 99 or step == warm_up_cap:
-                    run.end_warm_up(cot_score)
+                    run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             batch = run.batch(step, first_chain=run.warming_up)
 
@@ -75,15 +77,16 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()
             run.record_step(batch, gradient_norm)
 
             if run.validation_due:  # --evals times, at even intervals that end with the last step
-                validation = validate(run)
+                validation = validate(run)  # `reason`, then `model.generate`: the score, and the CE of the true text
                 if not run.warming_up:
-                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+                    run.keep_if_best(validation)  # the highest score; the lower CE breaks a tie
             run.save_if_due()
             run.stop_if_interrupted()
 

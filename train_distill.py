@@ -1,6 +1,6 @@
 """Distill: answer at once, taught by the model's own chain of thought.
 
-    python train_distill.py --data matmul --k 3
+    python train_distill.py --data matmul --k 3    # multiply three matrices
 
 One model plays two parts. As the teacher it reads the chain; as the student it goes straight from question to answer.
 Where the answer starts, the teacher's hidden state sums up what the chain worked out, and the student is pulled towards
@@ -10,14 +10,17 @@ that state. It is CODI without the thoughts, so at inference it costs what No-Co
     student   question         ####  answer
                                 ^ aligned
 
-    loss = CE(chain) + CE(teacher's answer) + CE(student's answer) + weight * ||h_student - sg(h_teacher)||^2
+    loss  = teacher_weight * (CE(chain) + CE(teacher's answer)) + CE(student's answer) + weight * align
+    align = mean((h_student - sg(h_teacher))^2) / variance(h_teacher)
 
-Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. h is the hidden state there, and
-sg stops the gradient. The terms are in loss.py. If the chain's last step states the answer, the teacher is not shown
-it: it would just copy, and its state would hold nothing worth learning.
+Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. h is the hidden state that
+predicts the answer's first real token, and sg stops the gradient. The terms are in loss.py. If the chain's last step
+states the answer, the teacher is not shown it: it would just copy, and hold nothing worth learning.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
-that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
+default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+
 Of the weights after the warm-up, those whose student validates best are kept, and are scored on the test rows once.
 """
 
@@ -50,7 +53,7 @@ from nanocot.model import State, Tokens, Transformer
 class Config(Settings):
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms
-    align: Literal["l2", "l2-layers", "codi"] = "l2"  # the distance; see `alignment` in loss.py
+    align: Literal["l2", "l2-layers", "codi"] = "l2"  # the distance; `alignment` in loss.py has all three
     drop_last: Literal["giveaway", "always"] = "giveaway"  # when the chain's last step goes: if it states the answer
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 
@@ -82,19 +85,19 @@ def print_example(run: Run, config: Config) -> None:
 def train(config: Config, task: Task) -> Path:
     with start(__file__, config, task, reason) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
-        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        optimizer = run.optimizer  # AdamW at --lr and --weight-decay; on the tiny model's blocks, Muon at --muon-lr
         print_example(run, config)
-        warm_up_cap = int(config.warm_up * config.steps)
+        warm_up_cap = int(config.warm_up * config.steps)  # a new run is `warming_up` unless this is 0
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
-                cot_score = score_as_cot(run)
+                cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
                 if cot_score >= 99 or step == warm_up_cap:
-                    run.end_warm_up(cot_score)
+                    run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             if run.warming_up:
-                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+                batch = run.batch(step, first_chain=True)
             else:
                 batch = run.batch(step).without_last_step(config.drop_last)
 
@@ -106,15 +109,16 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()
             run.record_step(batch, gradient_norm)
 
             if run.validation_due:  # --evals times, at even intervals that end with the last step
-                validation = validate(run)
+                validation = validate(run)  # `reason`, then `model.generate`: the score, and the CE of the true text
                 if not run.warming_up:
-                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+                    run.keep_if_best(validation)  # the highest score; the lower CE breaks a tie
             run.save_if_due()
             run.stop_if_interrupted()
 

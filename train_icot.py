@@ -1,6 +1,6 @@
 """Implicit CoT (Deng, Choi and Shieber, 2024): take the chain away, one token at a time.
 
-    python train_icot.py --data matmul --k 3
+    python train_icot.py --data matmul --k 3    # multiply three matrices
 
 Training starts as CoT. Then the chain's first token is removed, then its second, and so on. Each removal is a small
 change, which the model can absorb by doing that bit of work in its hidden states. In the end it answers at once, like
@@ -14,7 +14,9 @@ Here #### starts the answer: it is `model.sep`, and the first token of `batch.an
 change by the clock, and each change resets the optimiser. Now and then a row loses a token more than its stage says.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
-that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
+default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
@@ -108,21 +110,21 @@ def print_example(run: Run) -> None:
 def train(config: Config, task: Task) -> Path:
     with start(__file__, config, task, reason) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
-        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        optimizer = run.optimizer  # AdamW at --lr and --weight-decay; on the tiny model's blocks, Muon at --muon-lr
         print_example(run)
         chain_length = long_chain_length(run)
         steps_per_epoch = math.ceil(len(task.train) / config.batch_size)
-        warm_up_cap = int(config.warm_up * config.steps)
+        warm_up_cap = int(config.warm_up * config.steps)  # a new run is `warming_up` unless this is 0
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
-                cot_score = score_as_cot(run)
+                cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
                 if cot_score >= 99 or step == warm_up_cap:
-                    run.end_warm_up(cot_score)
+                    run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             if run.warming_up:
-                batch = run.batch(step, first_chain=True)  # several chains at once are far slower to learn
+                batch = run.batch(step, first_chain=True)
             else:
                 stage = stage_of(step, run.warm_up_steps, chain_length, steps_per_epoch, config)
                 new_stage = config.reset == "stage" and stage != run.stage
@@ -141,15 +143,16 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()
             run.record_step(batch, gradient_norm)
 
             if run.validation_due:  # --evals times, at even intervals that end with the last step
-                validation = validate(run)
+                validation = validate(run)  # `reason`, then `model.generate`: the score, and the CE of the true text
                 if run.stage == LAST_STAGE:
-                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+                    run.keep_if_best(validation)  # the highest score; the lower CE breaks a tie
             run.save_if_due()
             run.stop_if_interrupted()
 

@@ -18,7 +18,9 @@ thought. Without these two rules it gets the answers right, but learns the steps
 the credits.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
-that scores 99 on validation or has taken its share of the steps. A pretrained model has no warm-up by default.
+that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
+default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
 
@@ -52,7 +54,7 @@ from nanocot import (
 )
 from nanocot.eval import score_as_cot, score_on_test, validate
 from nanocot.loss import Terms, answer_loss, cot_loss, total
-from nanocot.model import PAUSE, State, Tokens, Transformer
+from nanocot.model import PAUSE, VECTOR, State, Tokens, Transformer
 
 SELECTORS = 64  # a question's further chains share these
 
@@ -170,7 +172,7 @@ def reason(model: Transformer, question: Tokens, config: Config) -> State:
 
 
 def print_example(run: Run, config: Config) -> None:
-    latent = [PAUSE] * config.rounds * config.slots
+    latent = [VECTOR] * config.rounds * config.slots
     show_example("A training example, whose thoughts have targets", run.batch(0).without_chain(), run.tokenizer, latent)
 
 
@@ -178,18 +180,18 @@ def train(config: Config, task: Task) -> Path:
     fit_sizes(config, task)
     with start(__file__, config, task, reason, extra, config.rounds * config.slots) as run:
         model = run.model  # all of the tiny model trains; of a pretrained one, LoRA, the markers and any extras
-        optimizer = run.optimizer  # AdamW; on the tiny model, Muon for the matrices of the blocks
+        optimizer = run.optimizer  # AdamW at --lr and --weight-decay; on the tiny model's blocks, Muon at --muon-lr
         print_example(run, config)
-        warm_up_cap = int(config.warm_up * config.steps)
+        warm_up_cap = int(config.warm_up * config.steps)  # a new run is `warming_up` unless this is 0
 
         for step in run.steps():  # from 0, or from where a resumed run was saved
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
-                cot_score = score_as_cot(run)
+                cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
                 if cot_score >= 99 or step == warm_up_cap:
-                    run.end_warm_up(cot_score)
+                    run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
-            batch = run.batch(step, first_chain=run.warming_up)  # several chains at once are far slower to learn
+            batch = run.batch(step, first_chain=run.warming_up)
             last_stage = not run.warming_up and in_last_stage(step, run.warm_up_steps, config)
 
             seed_dropout(config.seed, step)
@@ -200,15 +202,16 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            optimizer.scale_learning_rate(trapezoid(step, config.steps))  # up for 3% of the steps, down for 30%
+            share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()
             run.record_step(batch, gradient_norm)
 
             if run.validation_due:  # --evals times, at even intervals that end with the last step
-                validation = validate(run)
+                validation = validate(run)  # `reason`, then `model.generate`: the score, and the CE of the true text
                 if last_stage:
-                    run.keep_if_best(validation)  # the highest score; the lower loss breaks a tie
+                    run.keep_if_best(validation)  # the highest score; the lower CE breaks a tie
             run.save_if_due()
             run.stop_if_interrupted()
 

@@ -82,10 +82,17 @@ def test_validation_rows_follow_the_same_rule_and_avoid_test():
     assert splits.validation_rows(rows, valid[:2]) == valid[2:]
 
 
-def test_a_file_that_leaves_a_split_empty_is_refused():
-    train, valid, _ = splits.split(doubles(100))
-    files.write(Path("a.jsonl"), train + valid, False)
-    with pytest.raises(InputError, match="a.jsonl: there are too few rows to split: none falls to test.*Add rows"):
+@pytest.mark.parametrize("count", range(10, 30))
+def test_a_small_file_always_gets_three_splits_that_share_no_row(count):
+    parts = splits.split(doubles(count))
+    assert all(parts)
+    assert sorted(answer for part in parts for answer in answers(part)) == sorted(answers(doubles(count)))
+
+
+def test_a_file_with_no_row_to_spare_is_refused():
+    train, _, _ = splits.split(doubles(100))
+    files.write(Path("a.jsonl"), train[:3], False)
+    with pytest.raises(InputError, match="a.jsonl: there are too few rows to split: none falls to valid.*Add rows"):
         files.read_splits(Path("a.jsonl"))
 
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from contextvars import ContextVar
 
-from nanocot.process import InputError
+from nanocot.process import InputError, say
 from nanocot.rows.examples import Example, key
 
 Splits = tuple[list[Example], list[Example], list[Example]]  # train, valid, test
@@ -13,25 +13,38 @@ Splits = tuple[list[Example], list[Example], list[Example]]  # train, valid, tes
 HELD_OUT = {6: "valid", 7: "test"}  # by the last digit of a question's hash; run folders depend on it
 IN_FORMAT_1 = ContextVar("in_format_1", default=False)  # set by format_1.rules()
 MOST_SHUFFLED_OUT = 500
+FEWEST_TO_LEND = 5  # training questions
+
+
+def hash_of(question: str) -> int:
+    return int.from_bytes(hashlib.sha256(key(question).encode()).digest())
 
 
 def split_of(question: str) -> str:
-    digest = hashlib.sha256(key(question).encode()).digest()
-    return HELD_OUT.get(int.from_bytes(digest) % 10, "train")
+    return HELD_OUT.get(hash_of(question) % 10, "train")
 
 
 def set_aside(rows: Sequence[Example], names: Sequence[str]) -> dict[str, list[Example]]:
-    """The rows of each split in `names`, about a tenth each, and the rest under "train"."""
+    """The rows of each split in `names`, about a tenth each, and the rest under "train".
+
+    In a file so small that none falls to a split, that split borrows the training question with the lowest hash.
+    """
     parts: dict[str, list[Example]] = {name: [] for name in ("train", *names)}
     for row in rows:
         name = split_of(row.question)
         parts[name if name in names else "train"].append(row)
-    for name, part in parts.items():
-        if not part:
+
+    for name in names:
+        if parts[name]:
+            continue
+        if len({key(row.question) for row in parts["train"]}) < FEWEST_TO_LEND:
             raise InputError(
-                f"there are too few rows to split: none falls to {name}. About one question in ten goes to valid, and "
-                "one to test. Add rows (60 nearly always do), or give a folder of train, valid and test files"
+                f"there are too few rows to split: none falls to {name}. "
+                "Add rows, or give a folder of train, valid and test files"
             )
+        parts[name] = [min(parts["train"], key=lambda row: hash_of(row.question))]
+        parts["train"] = without(parts["train"], parts[name])
+        say(f"So few rows leave none for {name}, which borrows one from training. A score on it says little.")
     return parts
 
 

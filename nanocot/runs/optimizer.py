@@ -50,7 +50,7 @@ class Optimizer:
         self.gradient.mul_(factor)
         return norm
 
-    def scale_learning_rate(self, share: float) -> None:
+    def set_learning_rate(self, share: float) -> None:
         """The next step takes this share of the full rate."""
         for part in self.parts:
             part.param_groups[0]["lr"] = part.defaults["lr"] * share

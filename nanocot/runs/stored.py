@@ -22,7 +22,10 @@ def stored_settings(kind: type[Config], folder: Path) -> Config:
     """They are held to the same rules as flags, since the file may have been edited."""
     config = from_values(kind, read_config(folder)["settings"])
     try:
-        checked(kind, {name: getattr(config, name) for name in flag_fields(kind)})
+        values = {name: getattr(config, name) for name in flag_fields(kind)}
+        for name, as_flag in checked(kind, values).items():
+            if isinstance(values[name], str) and not isinstance(as_flag, str):
+                raise InputError(f"its {name} is text")
         for name, hint in get_type_hints(Settings).items():
             may_be_unset = type(None) in get_args(hint) or name == "max_entry"
             if getattr(config, name) is None and not may_be_unset:
