@@ -7,13 +7,15 @@
     chains    AB=[[0,1],[1,0]]   or   BC=[[0,-1],[1,0]]       the final product is left out: it is the answer
     answer    [[0,-1],[1,1]]
 
+The signs make MATMUL a parity problem, on which a tiny model can sit for thousands of steps. So its first rows are
+eased: most entries lose their sign, and then fewer and fewer do. --easing 0 shows the plateau.
+
 Only the factors are stored. Text, products and chains are made when a row is asked for.
 """
 
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -21,12 +23,18 @@ import numpy as np
 
 from nanocot import DataSettings, Example, InputError, Task, Tokenizer, say, show_data
 from nanocot.models.hub import GPT2
+from nanocot.rows.generated import (
+    HELD_OUT,
+    OnDemand,
+    curriculum_defaults,
+    is_tiny_recipe,
+    most_training_rows,
+    three_splits,
+)
 
-HELD_OUT = 1000  # rows in each of validation and test
 TRAIN_SIZE = 400_000
-MOST_ROWS = 10_000_000
 MOST_IN_A_QUESTION = 2**14  # entries
-MOST_IN_ALL = 2**30  # entries, each of which takes a byte or more of memory
+MOST_UNSIGNED = 0.8  # the chance that an entry of the easiest rows loses its sign
 PAPER = {
     # The paper's:
     "model": GPT2,
@@ -43,22 +51,6 @@ PAPER = {
     "weight_decay": 0.1,
     "clip": 2.0,
 }
-
-
-class OnDemand(Sequence):
-    """A list whose items are made when they are asked for."""
-
-    def __init__(self, length: int, make: Callable[[int], Any]):
-        self.indices = range(length)
-        self.make = make
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, i: Any) -> Any:
-        if isinstance(i, slice):
-            return [self.make(j) for j in self.indices[i]]
-        return self.make(self.indices[i])
 
 
 @cache
@@ -140,13 +132,20 @@ def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
 def check_size(entries: int, train_size: int) -> None:
     if entries > MOST_IN_A_QUESTION:
         raise InputError(f"--k and --n give a question {entries:,} entries, and the most is {MOST_IN_A_QUESTION:,}")
-    most_rows = min(MOST_ROWS, MOST_IN_ALL // entries)
+    most_rows = most_training_rows(entries)
     if train_size > most_rows:
         raise InputError(f"with this --k and --n, --train-size can be {most_rows:,} at most, and is {train_size:,}")
 
 
-def examples(factors: np.ndarray) -> OnDemand:
-    return OnDemand(len(factors), lambda i: example(factors[i]))
+def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng: np.random.Generator) -> np.ndarray:
+    """An easier question, from `ease` 0, the same, to 1. If that is a held-out one, the question stays as it was."""
+    loses_sign = rng.random(factors.shape) < MOST_UNSIGNED * ease
+    easier = np.where(loses_sign, np.abs(factors), factors)
+    return factors if easier.tobytes() in held_out else easier
+
+
+def tiny_budget(k: int) -> dict[str, Any]:
+    return {"steps": max(1000, 1250 * (k - 2) - 250), "easing": 100 * k, "warm_up_must_converge": True}
 
 
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
@@ -194,20 +193,24 @@ def load(config: DataSettings) -> Task:
     if not config.preset:
         say(f"A scaled-down setting (entries -{max_entry}..{max_entry}); for the paper's, add --preset paper.")
     factors = draw(config.k, config.n, max_entry, config.train_size)
-    test = examples(factors[:HELD_OUT])
-    valid = examples(factors[HELD_OUT : 2 * HELD_OUT])
-    train = examples(factors[2 * HELD_OUT :])
+    train, valid, test = three_splits(factors, example)
+    held_out = {question.tobytes() for question in factors[: 2 * HELD_OUT]}
+
+    def easier_row(i: int, ease: float, rng: np.random.Generator) -> Example:
+        return example(with_fewer_signs(factors[2 * HELD_OUT + i], held_out, ease, rng))
 
     chain_steps = max(config.k - 2, 1)
-    step_tokens = 1 + config.n**2  # a label and its matrix
+    chain_tokens = chain_steps * (1 + config.n**2)  # a label and its matrix, for the tiny model
     defaults = {
         "model": "tiny",
         "max_entry": max_entry,
-        "stages": chain_steps,
-        "thoughts_per_step": config.n**2,
-        "thoughts": chain_steps * step_tokens - 1,  # with CODI's <bot>, just the places of the chain's tokens
+        "thoughts": chain_tokens - 1,  # with CODI's <bot>, just the places of the chain's tokens
     }
-    return Task(train, valid, test, defaults=defaults, preset=PAPER if config.preset else {})
+    defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
+    if is_tiny_recipe(config):
+        defaults |= tiny_budget(config.k)
+    preset = PAPER if config.preset else {}
+    return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)
 
 
 if __name__ == "__main__":

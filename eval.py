@@ -185,6 +185,8 @@ def score_on_test(run: Run) -> None:
         report.show(records, results)
     gather("the results are written")  # no process goes on to read them too soon
     say(f"The run is in {run.folder}; its weights are those of step {run.progress.best['step']:,}.")
+    if run.solver.config.warm_up_must_converge and training_record(run.folder).get("warm_up_converged") is False:
+        raise InputError("the run failed: its CoT warm-up did not converge. This task needs more --steps or --easing")
 
 
 # ---------------------------------------------------------------------------------------------------------- the command

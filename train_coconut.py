@@ -3,17 +3,24 @@
     python train_coconut.py --data matmul --k 3    # multiply three matrices
 
 A thought is the model's last hidden state, fed back as its next input without ever becoming a token. Nothing says what
-a thought should hold: its only gradient comes from the text after it. So a curriculum swaps one more step for thoughts
-at each stage, and what is left of the chain tells the thoughts what they have to supply. With --stages 2:
+a thought should hold: its only gradient comes from the text after it. So a curriculum swaps a little more of the chain
+for thoughts at each stage, and what is left of the chain tells the thoughts what they have to supply.
 
-    stage 0   question  <bot>          <eot>  step1 step2 step3  ####  answer
-    stage 1   question  <bot> z z      <eot>        step2 step3  ####  answer     loss = CE(steps left) + CE(answer)
-    stage 2   question  <bot> z z z z  <eot>              step3  ####  answer
-    last      question  <bot> z z z z  <eot>                     ####  answer     loss = CE(answer)
+On the generated tasks the tiny model gets a fine curriculum, in which one thought takes the place of one token:
+
+    stage 0   question  c1 c2 c3  ####  answer
+    stage 1   question  z  c2 c3  ####  answer        loss = CE(what is left of the chain) + CE(answer)
+    stage 2   question  z  z  c3  ####  answer
+    stage 3   question  z  z  z   ####  answer
+    last      question  z  z  z   ####  answer        loss = CE(answer); any chain that is left goes too
+
+The published one, which text and pretrained models get, takes out a whole step at each stage. It puts two markers
+around the thoughts, and resets the optimiser whenever the stage changes:
+
+    stage 1   question  <bot> z z <eot>  step2 step3  ####  answer
 
 Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are
-in loss.py. Stages change by the clock, and each change resets the optimiser. Stage 0 does not: it is the warm-up's
-loss, with the two markers added.
+in loss.py. Stages change by the clock.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
@@ -24,6 +31,7 @@ Of the last stage's weights, those that validate best are kept, and are scored o
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nanocot import (
     Batch,
@@ -48,14 +56,19 @@ from nanocot.model import BOT, EOT, PAUSE, VECTOR, State, Tokens, Transformer
 
 @dataclass
 class Config(Settings):
-    stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on MATMUL all, which is k - 2
-    thoughts_per_step: Positive = from_data(otherwise=2)  # on MATMUL, one for each number
-    step_tokens: Positive | None = None  # finer stages: count every so many tokens as a step
+    curriculum: Literal["fine", "published"] | None = from_data()  # it chooses the next three defaults too
+    stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on a generated task, all
+    thoughts_per_step: Positive = from_data(otherwise=2)  # fine: one for each token
+    step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1
     final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage
-    no_reset: bool = False  # keep the optimiser's state from stage to stage
+    no_reset: bool = False  # published: keep the optimiser's state from stage to stage
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
+
+    @property
+    def published(self) -> bool:
+        return self.curriculum != "fine"
 
     @property
     def last_stage(self) -> int:
@@ -86,20 +99,22 @@ def replace_steps(batch: Batch, stage: int, config: Config) -> Batch:
     return batch.with_steps([steps[stage:] for steps in batch.steps])
 
 
-def think(model: Transformer, question: Tokens, thoughts: int, pause: bool) -> State:
-    """Read the question, then feed the last hidden state back in, once for each thought. Gradients flow through all."""
-    if pause:
-        return model.read(question, BOT, *[PAUSE] * thoughts)
-    state = model.read(question, BOT)
-    for _ in range(thoughts):
+def think(model: Transformer, question: Tokens, count: int, config: Config) -> State:
+    """Read the question, then feed the last hidden state back in, `count` times. Gradients flow through them all."""
+    begin = [BOT] if config.published else []
+    if config.pause:
+        return model.read(question, *begin, *[PAUSE] * count)
+    state = model.read(question, *begin)
+    for _ in range(count):
         thought = state.last  # [B, width]
         state = model.read(thought, after=state)
     return state
 
 
 def loss(model: Transformer, batch: Batch, stage: int, config: Config) -> Terms:
-    after_thoughts = think(model, batch.question, config.thoughts_at(stage), config.pause)
-    state = model.read(EOT, batch.chain, batch.answer, after=after_thoughts)
+    after_thoughts = think(model, batch.question, config.thoughts_at(stage), config)
+    end = [EOT] if config.published else []
+    state = model.read(*end, batch.chain, batch.answer, after=after_thoughts)
     if stage == config.last_stage:
         return {"answer": answer_loss(model, state, batch)}
     return {
@@ -110,13 +125,16 @@ def loss(model: Transformer, batch: Batch, stage: int, config: Config) -> Terms:
 
 def reason(model: Transformer, question: Tokens, config: Config) -> State:
     """At inference, and so in every validation, the model is at the last stage. `model.generate` writes on."""
-    after_thoughts = think(model, question, config.thoughts_at(config.last_stage), config.pause)
-    return model.read(EOT, model.sep, after=after_thoughts)
+    after_thoughts = think(model, question, config.thoughts_at(config.last_stage), config)
+    end = [EOT] if config.published else []
+    return model.read(*end, model.sep, after=after_thoughts)
 
 
 def print_example(run: Run, config: Config) -> None:
     batch = replace_steps(run.batch(0), 1, config)
-    latent = [BOT, *[VECTOR] * config.thoughts_at(1), EOT]
+    latent = [VECTOR] * config.thoughts_at(1)
+    if config.published:
+        latent = [BOT, *latent, EOT]
     show_example("A training example at stage 1", batch, run.tokenizer, latent)
 
 
@@ -139,7 +157,7 @@ def train(config: Config, task: Task) -> Path:
                 batch = run.batch(step, first_chain=True)
             else:
                 stage = stage_of(step, run.warm_up_steps, config)
-                if stage != run.stage and not config.no_reset:
+                if stage != run.stage and config.published and not config.no_reset:
                     optimizer.reset()  # its running averages describe a loss that is gone
                 run.stage = stage  # it starts at 0, and is logged and saved
                 batch = replace_steps(run.batch(step), stage, config)

@@ -37,6 +37,7 @@ from nanocot import (
     by_model,
     command,
     encode,
+    from_data,
     parse,
     seed_dropout,
     show_example,
@@ -55,7 +56,7 @@ class Config(Settings):
     remove_per_epoch: Amount | None = None  # tokens (by default, an even pace up to the last stage)
     final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
     smoothing: Amount = 4.0  # a row loses o more tokens with chance ~ exp(-smoothing * o); 0 for none
-    reset: Literal["stage", "epoch", "never"] = "stage"  # when the optimiser starts anew
+    reset: Literal["stage", "epoch", "never"] = from_data(otherwise="stage")  # when the optimiser starts anew
     no_curriculum: bool = False  # a control: go straight to the last stage
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 

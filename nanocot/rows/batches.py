@@ -25,6 +25,7 @@ class Batch:
     lead_in: list[int]  # how many tokens after #### hold only a space or an opening bracket
     texts: list[tuple[list[str], str]]  # each row's steps and answer, before they were encoded
     choices: list[int]  # which of its chains each row has
+    all_chains: Sequence[Tokens] = ()  # for a method that reads many at once: each row's chains
     part_of: "Batch | None" = None
     rows: Sequence[int] = ()  # which rows of that batch these are
 
@@ -71,6 +72,7 @@ class Batch:
                 lead_in=[self.lead_in[i] for i in rows],
                 texts=[self.texts[i] for i in rows],
                 choices=[self.choices[i] for i in rows],
+                all_chains=[self.all_chains[i] for i in rows] if self.all_chains else (),
                 part_of=self,
                 rows=rows,
             )
@@ -142,9 +144,16 @@ def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def rows_of_step(rows: Sequence[Example], size: int, seed: int, step: int) -> list[Example]:
-    """A function of the seed and the step alone, so that a resumed run has nothing to replay."""
-    steps_per_epoch = math.ceil(len(rows) / size)
+def rows_of_step(count: int, size: int, seed: int, step: int) -> list[int]:
+    """Which of `count` rows. A function of the seed and the step alone, so that a resumed run has nothing to replay."""
+    steps_per_epoch = math.ceil(count / size)
     epoch, index = divmod(step, steps_per_epoch)
-    order = shuffled(len(rows), seed, epoch)
-    return [rows[i] for i in order[index * size : (index + 1) * size]]
+    return shuffled(count, seed, epoch)[index * size : (index + 1) * size].tolist()
+
+
+def encode_chains(row: Example, tokenizer: Tokenizer, most: int, draw: random.Random) -> Tokens:
+    """All of a row's chains, or a sample of `most` of them."""
+    chosen: Sequence[int] = range(len(row.chains))
+    if len(chosen) > most:
+        chosen = draw.sample(chosen, most)
+    return [[token for step in row.chains[i] for token in tokenizer.encode(step + "\n")] for i in chosen]

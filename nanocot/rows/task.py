@@ -1,9 +1,11 @@
 """A data set: three splits that share no question, and the settings that suit it."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from nanocot.models.hub import GPT2
 from nanocot.process import say
@@ -19,6 +21,8 @@ class Task:
     summaries: bool = False  # scored by ROUGE, and not by exact match
     defaults: dict[str, Any] = field(default_factory=lambda: {"model": GPT2})  # settings that suit this data
     preset: dict[str, Any] = field(default_factory=dict)  # those that --preset asked for: only a flag overrules them
+    # For --easing: an easier form of training row i, at an ease from 0 to 1. It must never be a held-out question.
+    easier_row: Callable[[int, float, np.random.Generator], Example] | None = None
 
     def __post_init__(self) -> None:
         """No held-out question is trained on, and no test question chooses weights, whatever its case and spacing."""

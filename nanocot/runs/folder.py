@@ -12,6 +12,7 @@ from nanocot.runs import formats
 from nanocot.runs.lock import LOCK_FILE
 from nanocot.storage import read_json
 
+CONVERGED = 99  # the validation score at which a warm-up has done its work
 CHECKPOINT_KEYS = {"step", "stage", "warm_up_end", "best", "seconds", "samples", "weights", "optimizers"}
 
 
@@ -92,7 +93,7 @@ def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:
 def training_record(folder: Path) -> dict:
     """What results.json says of the training."""
     checkpoint = read_checkpoint(folder)
-    return {
+    record = {
         "train_seconds": checkpoint["seconds"],
         "samples_per_second": checkpoint["samples"] / checkpoint["seconds"],
         "steps": checkpoint["step"],
@@ -100,3 +101,7 @@ def training_record(folder: Path) -> dict:
         "chosen_step": checkpoint["best"]["step"],
         "valid": checkpoint["best"]["score"],
     }
+    warm_up_score = checkpoint.get("warm_up_score")
+    if warm_up_score is not None:
+        record |= {"warm_up_score": warm_up_score, "warm_up_converged": warm_up_score >= CONVERGED}
+    return record

@@ -80,7 +80,7 @@ def check_same_model(folder: Path, config: Settings) -> None:
     """All that can be compared before a model is loaded."""
     theirs = stored_settings(Settings, folder)
     if "tiny" in (config.model, theirs.model):  # its vocabulary follows from the data
-        must_agree = ["model", "layers", "width", "heads", "context", "k", "n", "max_entry"]
+        must_agree = ["model", "layers", "width", "heads", "context", "k", "n", "max_entry", "nodes"]
     elif theirs.model_sha256:  # which is compared later, wherever the model lies
         must_agree = ["lora_rank", "lora_alpha"]
     else:

@@ -19,8 +19,11 @@ from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.folder import has_checkpoint, read_checkpoint, read_config, refuse_if_finished, refuse_if_used
 from nanocot.runs.lock import refuse_if_locked
 from nanocot.runs.log import Log
-from nanocot.runs.settings import Settings
+from nanocot.runs.settings import MAY_CHANGE, DataSettings, Settings
 from nanocot.runs.stored import Config, changed, from_values, stored_settings
+
+DATA = {field.name for field in fields(DataSettings)} - {"train_size"}
+TRAINING = {field.name for field in fields(Settings)} - DATA - MAY_CHANGE - {"seed", "chains", "evals"}
 
 
 def parse(script: str, doc: str | None, kind: type[Config], argv: list[str] | None = None) -> tuple[Config, Task]:
@@ -59,6 +62,9 @@ def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Conf
     if given.get("init_from"):
         values["warm_up"] = 0
     values |= in_epochs_or_steps(given)
+
+    if TRAINING.intersection(given):
+        values["warm_up_must_converge"] = False  # the task's promise is for its own settings
 
     if not values.get("model"):
         raise InputError("this data set names no model; give --model")

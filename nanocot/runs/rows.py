@@ -40,6 +40,8 @@ def check_rows(task: Task, config: Settings, needs_chains: bool) -> None:
         raise InputError("summaries are scored by ROUGE: pip install rouge-score")
     say(f"{len(task.train):,} training, {len(task.valid):,} validation and {len(task.test):,} test rows.")
 
+    if config.easing and not task.easier_row:
+        raise InputError(f"--easing needs easier rows, and {config.data} has none")
     if needs_chains:
         bare = [row for row in rows if not row.chains]
         if bare:

@@ -3,16 +3,18 @@
 import io
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nanocot import lora
 from nanocot.model import Transformer
 from nanocot.process import RANK, WORLD, say
-from nanocot.rows.batches import Batch, encode, rows_of_step
+from nanocot.rows.batches import Batch, encode, encode_chains, rows_of_step
+from nanocot.rows.examples import Example
 from nanocot.rows.task import Task
 from nanocot.rows.tokenizer import Tokenizer
 from nanocot.runs.build import put_weights
@@ -34,6 +36,7 @@ class Progress:
     step: int = 0  # steps finished. With the seed it decides all that is random, so it is the random state too
     stage: int = 0  # of a curriculum
     warm_up_end: int | None = None  # the first step after the warm-up, once there has been one
+    warm_up_score: float | None = None  # of plain CoT, at that step
     best: dict = field(default_factory=dict)  # the step, score, loss and weights that validation chose
     seconds: float = 0.0  # spent training, without validation
     samples: int = 0
@@ -87,13 +90,32 @@ class Run:
         self.meter.bar.close()
         self.interrupt.stop_deferring()
 
-    def batch(self, step: int, first_chain: bool = False) -> Batch:
-        """That step's rows. With --chains all each has a drawn chain, unless `first_chain` is asked for."""
+    def rows(self, step: int) -> list[Example]:
+        """That step's rows. During --easing they are easier ones, less so with every step."""
         config = self.solver.config
-        rows = rows_of_step(self.task.train, config.batch_size, config.seed, step)
+        chosen = rows_of_step(len(self.task.train), config.batch_size, config.seed, step)
+        if step >= config.easing or not self.task.easier_row:
+            return [self.task.train[i] for i in chosen]
+        ease = 1 - step / config.easing
+        rng = np.random.default_rng([config.seed, step, 2])
+        return [self.task.easier_row(i, ease, rng) for i in chosen]
+
+    def batch(self, step: int, first_chain: bool = False) -> Batch:
+        """With --chains all each row has a drawn chain, unless `first_chain` is asked for."""
+        config = self.solver.config
         drawing = config.chains == "all" and not first_chain
         draw = random.Random(f"{config.seed} {step}") if drawing else None
-        return encode(rows, self.solver.tokenizer, self.solver.limits, draw)
+        return encode(self.rows(step), self.tokenizer, self.solver.limits, draw)
+
+    def batch_with_all_chains(self, step: int, most: int) -> Batch:
+        """It has `all_chains` too: each row's, or a seeded sample of `most`. With --chains 1, the first alone."""
+        config = self.solver.config
+        rows = self.rows(step)
+        batch = encode(rows, self.tokenizer, self.solver.limits)
+        if config.chains == "1":
+            return replace(batch, all_chains=[[chain] for chain in batch.chain])
+        draw = random.Random(f"{config.seed} {step}")
+        return replace(batch, all_chains=[encode_chains(row, self.tokenizer, most, draw) for row in rows])
 
     def record_step(self, batch: Batch, gradient_norm: Tensor) -> None:
         """Count the step as finished, and log it."""
@@ -124,6 +146,7 @@ class Run:
 
     def end_warm_up(self, score: float) -> None:
         self.progress.warm_up_end = self.progress.step
+        self.progress.warm_up_score = score
         metric = self.solver.metric
         say(f"The CoT warm-up ended after {self.warm_up_steps:,} steps, at validation {metric} {score:.1f}.")
 
@@ -194,5 +217,6 @@ class Run:
         checkpoint = read_checkpoint(self.folder)
         put_weights(self.model, checkpoint["weights"], self.folder)
         self.optimizer.load_states(checkpoint["optimizers"])
-        self.progress = Progress(**{each.name: checkpoint[each.name] for each in fields(Progress)})
+        names = {each.name for each in fields(Progress)}
+        self.progress = Progress(**{name: value for name, value in checkpoint.items() if name in names})
         self.log.forget_after(self.progress.step)

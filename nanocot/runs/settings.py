@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from nanocot import lookup
 from nanocot.models.hub import ALIASES
-from nanocot.runs.flags import Amount, Positive, Share, bounded
+from nanocot.runs.flags import Amount, Count, Positive, Share, bounded
 
 Precision = Literal["float32", "bfloat16"]
 MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch"}  # on --resume: none of them changes a loss
@@ -60,10 +60,11 @@ class DataSettings:
     data: Annotated[str, data_or_path] = "matmul"  # a data set's name, such as gsm8k or samsum, or a file or folder
     fields: str | None = None  # which of a file's fields is what, as in question=body+query,answer=label,chain=why
     preset: Literal["paper"] | None = None  # the papers' model, sizes and hyperparameters; other flags win
-    k: Annotated[int, bounded(int, 2, 200)] = 3  # MATMUL: factors
+    k: Annotated[int, bounded(int, 2, 200)] = 3  # MATMUL: factors; HOPS and REACH: moves
     n: Annotated[int, bounded(int, 1, 33)] = 2  # MATMUL: matrix size
     max_entry: Annotated[int, bounded(int, 1, 10**9)] = from_data()  # MATMUL: entries lie in -max..max
-    train_size: Positive | None = None  # train on this many rows (MATMUL: 400,000; otherwise all)
+    nodes: Annotated[int, bounded(int, 3, 1000)] | None = None  # HOPS and REACH (16; HOPS: twice k, if that is more)
+    train_size: Positive | None = None  # train on this many rows (MATMUL: 400,000; graphs: 200,000; otherwise all)
     rows_format: int = no_flag(2)  # the format whose rules the rows are read and split by
 
 
@@ -96,6 +97,8 @@ class Settings(ModelSettings, DataSettings):
     weight_decay: Amount = 0.0  # AdamW's
     clip: Annotated[float, bounded(float, 1e-6)] = 1.0  # the gradient's largest norm
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that a CoT warm-up may take
+    warm_up_must_converge: bool = no_flag(False)  # a generated task promises it, for its own settings
+    easing: Count = from_data(otherwise=0)  # steps over which the rows go from easy to what they are; 0 for none
     seed: Annotated[int, bounded(int, 0, 2**31)] = 0  # of the weights, the order of the rows, and dropout
     device: str = "auto"  # cpu, cuda or mps; auto is cuda if there is one, else cpu
 

@@ -74,6 +74,11 @@ def show(records: list[dict], results: dict) -> None:
             interval = f"(95%: {low:.1f} to {high:.1f})"
             say(f"{name:>10}  {results[name]:.2f}  {interval}   {baseline['name']}: {baseline[name]:.2f}")
     say(", ".join(f"{results[name]:,.1f} {unit}" for name, unit in COSTS.items() if name in results))
+    if results.get("warm_up_converged") is False:
+        say(
+            f"The CoT warm-up did NOT converge: it ended at {results['warm_up_score']:.1f}. The method had no "
+            "working chain to start from, so this result says little about it."
+        )
 
 
 def in_one_line(text: str) -> str:
