@@ -5,144 +5,104 @@ python tools/probe.py RUN    # prints the numbers, and writes RUN/probes/probes.
 It reads the run's data again, for the chains. Linear probes are fitted on training rows; all scores are on validation.
 """
 
-import re
 import statistics
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from typing import Annotated
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-import numpy as np
 import torch
 from torch import Tensor
 
-import lora
-from eval import score
-from model import BOT, EOT, State
-from nanocot.models import build
-from nanocot.models.build import Solver
-from nanocot.process import command, join, say
-from nanocot.rows.batches import Batch, encode
-from nanocot.rows.examples import Example
-from nanocot.rows.values import NUMBER, parse
-from nanocot.runs import folder as runs
-from nanocot.runs import settings
-from tools import probe_report
+import nanocot
+from nanocot import Example, TrainedRun, bounded, command, lookup, say
+from nanocot.eval import score
+from nanocot.runs.build import make_model
+from nanocot.runs.flags import Parser, add_flags
+from nanocot.runs.parsing import load_task
+from nanocot.runs.solver import Solver
+from nanocot.storage import write_json
+from nanocot.tools import probe_report, probe_rows, probe_selectors, probe_states
 
-MOST_CHAINS = 14  # of one question: all of MATMUL's, up to k = 5
+FEWEST_ROWS = 20  # that a linear probe is fitted on, and that it is scored on
 
 
-@contextmanager
-def watching(solver: Solver, change: Callable = lambda z: z, note: Callable = lambda _: None) -> Iterator[None]:
-    """Pass the thoughts through `change`, and give `note` each pass's state and how many thoughts it read. Thoughts are
-    the vectors that a read begins with, so this works for any paradigm."""
-    read = solver.model.read
-
-    def spy(first: Any, *rest: Any, after: State | None = None) -> State:
-        thoughts = first[0].numel() // first.shape[-1] if isinstance(first, Tensor) else 0
-        state = read(change(first) if thoughts else first, *rest, after=after)
-        note((state, thoughts))
-        return state
-
-    with patch.object(solver.model, "read", spy):
-        yield
+@dataclass
+class Options:
+    rows: Annotated[int, bounded(int, 2)] = 1000  # to score; twice as many fit the linear probes
+    out: Path | None = None  # the folder to write into (RUN/probes)
+    device: str = "auto"  # cpu, cuda or mps; auto is cuda if there is one, else cpu
 
 
-def by_part(solver: Solver, rows: Sequence[Example], work: Callable[[Batch], Tensor]) -> Tensor:
-    parts = list(encode(rows, solver.tokenizer, solver.limits).parts(solver.args.eval_batch))
-    return torch.cat([work(part).cpu() for part in parts])[np.argsort([i for part in parts for i in part.rows])]
-
-
-def hidden_states(solver: Solver, rows: Sequence[Example]) -> tuple[Tensor, list[str]]:
-    """[rows, positions, width] from the question's last token to the answer's start, and what each position read."""
-    names: list[str] = []
-    markers = {BOT: "<bot>", EOT: "<eot>", solver.model.sep: "####"}
-
-    def work(part: Batch) -> Tensor:
-        seen: list[tuple[State, int]] = []
-        with watching(solver, note=seen.append):
-            solver.reason(solver.model, part.question, solver.args)
-        reads = [seen[0][0].tokens[0][len(part.question[0]) - 1 :], *(state.tokens[0] for state, _ in seen[1:])]
-        names[:] = [
-            "z" if i < thoughts else markers.get(token, "_")
-            for tokens, (_, thoughts) in zip(reads, seen, strict=True)
-            for i, token in enumerate(tokens)
-        ]
-        return torch.cat([state.tail(len(tokens)) for tokens, (state, _) in zip(reads, seen, strict=True)], dim=1)
-
-    return by_part(solver, rows, work), ["question", *names[1:]]
-
-
-def through_the_head(solver: Solver, rows: Sequence[Example], hidden: Tensor) -> list[dict]:
-    """For each position: the first row's likeliest token, and the token of the chain that it follows best. Chance is
-    how often it matches that token of another question's chain."""
-    chains = encode(rows, solver.tokenizer, solver.limits).chain
-    width = max(1, *map(len, chains))
-    padded, found = np.array([chain + [-1] * (width - len(chain)) for chain in chains]), []
-    for states in hidden.unbind(1):
-        tokens = solver.model.logits(states.to(solver.model.head.device)).argmax(-1).cpu().numpy()
-        match, chance = (100 * (tokens[:, None] == each).mean(0) for each in (padded, np.roll(padded, 1, axis=0)))
-        best = int((match - chance).argmax())
-        found.append({"example": solver.tokenizer.decode([int(tokens[0])]), "chain_token": best + 1,
-                      "match": match[best], "chance": chance[best]})  # fmt: skip
-    return found
-
-
-def values(row: Example) -> dict[str, list[float]]:
-    """The entries of each intermediate product; or, in text, each step's last number on a log-like scale."""
-    found = {}
-    steps = [(i, step) for chain in row.chains[:MOST_CHAINS] for i, step in enumerate(chain, 1)]
-    for i, step in [*steps, (0, "answer=" + row.answer)]:
-        name, _, value = step.rpartition("=")
-        if isinstance(matrix := parse(value), list):
-            found[name] = [float(entry) for entry in re.findall(r"-?\d+\.?\d*", str(matrix))]
-        elif (numbers := NUMBER.findall(step)) and not isinstance(last := parse(numbers[-1]), str):
-            found.setdefault(f"step {i}" if i else "answer", [np.arcsinh(float(last))])  # type: ignore[arg-type]
-    return found
+# ---------------------------------------------------------------------------------------------- what the thoughts hold
 
 
 def r_squared(x: Tensor, y: Tensor, fitted: int) -> Tensor:
     """[entries] how well a ridge regression reads y [rows, entries] from x [rows, width]. It is fitted on the first
     `fitted` rows, with x standardised and a penalty of width / 10, and scored on the others."""
     x = (x - x[:fitted].mean(0)) / (x[:fitted].std(0) + 1e-6)
-    y, penalty = y - y[:fitted].mean(0), torch.eye(x.shape[1]) * x.shape[1] / 10
-    guess = x[fitted:] @ torch.linalg.solve(x[:fitted].T @ x[:fitted] + penalty, x[:fitted].T @ y[:fitted])
-    return 1 - (guess - y[fitted:]).square().mean(0) / y[fitted:].var(0, correction=0)
+    y = y - y[:fitted].mean(0)
+    width = x.shape[1]
+    penalty = torch.eye(width) * width / 10
+
+    gram = x[:fitted].T @ x[:fitted]
+    weights = torch.linalg.solve(gram + penalty, x[:fitted].T @ y[:fitted])  # [width, entries]
+    errors = x[fitted:] @ weights - y[fitted:]
+    return 1 - errors.square().mean(0) / y[fitted:].var(0, correction=0)
 
 
 def linear_probes(hidden: Tensor, targets: list[dict], fitted: int) -> dict[str, list]:
     """For each product, R^2 as [entries, positions]. Rows where it is missing, or of an unusual size, are left out."""
+    names = {name for row in targets for name in row}
     scores = {}
-    for name in sorted({name for row in targets for name in row}, key=lambda name: (name == "answer", len(name), name)):
-        size = statistics.mode(len(row[name]) for row in targets if name in row)
-        rows = [i for i, row in enumerate(targets) if len(row.get(name, ())) == size]
-        y, fit = torch.tensor([targets[i][name] for i in rows], dtype=torch.double), sum(i < fitted for i in rows)
-        if min(fit, len(rows) - fit) >= 20 and y[fit:].var(0).min() > 0:
-            scores[name] = torch.stack([r_squared(x.double(), y, fit) for x in hidden[rows].unbind(1)], dim=1).tolist()
+    for name in sorted(names, key=lambda name: (name == "answer", len(name), name)):
+        usual_size = statistics.mode(len(row[name]) for row in targets if name in row)
+        kept = [i for i, row in enumerate(targets) if len(row.get(name, ())) == usual_size]
+        kept_to_fit = len([i for i in kept if i < fitted])
+        if min(kept_to_fit, len(kept) - kept_to_fit) < FEWEST_ROWS:
+            continue
+        y = torch.tensor([targets[i][name] for i in kept], dtype=torch.double)
+        every_entry_varies = y[kept_to_fit:].var(0).min() > 0
+        if every_entry_varies:
+            by_position = [r_squared(x.double(), y, kept_to_fit) for x in hidden[kept].unbind(1)]
+            scores[name] = torch.stack(by_position, dim=1).tolist()
     return scores
 
 
-def interventions(solver: Solver, rows: Sequence[Example], summaries: bool) -> dict[str, float]:
+def untrained(script: str, solver: Solver) -> Solver:
+    """The linear probes' control: the same method, with the weights that a new run has."""
+    extra = getattr(lookup.script(script), "extra", None)
+    model = make_model(solver.config, solver.tokenizer, extra, solver.model.head.device)
+    return replace(solver, model=model).for_inference()
+
+
+# ------------------------------------------------------------------------------------------------- whether they matter
+
+
+def interventions(solver: Solver, rows: Sequence[Example]) -> dict[str, float]:
     """The score with the model's own thoughts, with zeros, and with all the thoughts of another question, the one
-    before it in its batch. Empty for a run that has no thoughts."""
-    own: list[Tensor] = []
+    before it in its batch: "own", "zeroed" and "swapped". Empty for a run that has no thoughts."""
+    own_thoughts: list[Tensor] = []
 
-    def keep(z: Tensor) -> Tensor:
-        own.append(z)
-        return z
+    def keep(thoughts: Tensor) -> Tensor:
+        own_thoughts.append(thoughts)
+        return thoughts
 
-    scores = {}
-    for name, change in ("own", keep), ("zeroed", torch.zeros_like), ("swapped", lambda _: own.pop(0).roll(1, 0)):
-        with watching(solver, change):
-            scores[name] = score(solver, rows, summaries)
-        if name == "own" and not own:
-            return {}
-    return scores
+    def swap(thoughts: Tensor) -> Tensor:
+        undisturbed = own_thoughts.pop(0)
+        return undisturbed.roll(1, 0)
+
+    own_score = score(solver.watched(change=keep), rows)
+    if not own_thoughts:
+        return {}
+    return {
+        "own": own_score,
+        "zeroed": score(solver.watched(change=torch.zeros_like), rows),
+        "swapped": score(solver.watched(change=swap), rows),
+    }
+
+
+# -------------------------------------------------------------------------------------- whether it averages over chains
 
 
 def distances(teachers: Tensor, student: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,93 +111,88 @@ def distances(teachers: Tensor, student: Tensor) -> tuple[Tensor, Tensor]:
     is 0 from the mean, and one that keeps to a chain is 0 from the nearest."""
     centre = teachers.mean(0)
     spread = (teachers - centre).norm(dim=-1).mean(0)
-    return (student - centre).norm(dim=-1) / spread, (teachers - student).norm(dim=-1).amin(0) / spread
+    to_mean = (student - centre).norm(dim=-1)
+    to_nearest = (teachers - student).norm(dim=-1).amin(0)
+    return to_mean / spread, to_nearest / spread
 
 
 def collapse(solver: Solver, rows: Sequence[Example]) -> dict:
     """Compare states at ####: the teacher's under each chain, and the student's."""
-    model, count = solver.model, min(statistics.median_low(len(row.chains) for row in rows), MOST_CHAINS)
-    rows = [row for row in rows if len({tuple(chain) for chain in row.chains[:count]}) == count]
+    usual_count = statistics.median_low(len(row.chains) for row in rows)
+    count = min(usual_count, probe_rows.MOST_CHAINS)
+    rows = probe_rows.with_distinct_chains(rows, count)
     if count < 2 or len(rows) < 2:
         return {}
 
-    def teacher(part: Batch) -> Tensor:
-        return model.read(part.question, part.without_giveaway().chain, model.sep).last
-
-    student = by_part(solver, rows, lambda part: solver.reason(model, part.question, solver.args).last)
-    teachers = torch.stack([by_part(solver, with_chain(rows, i), teacher) for i in range(count)])
+    student = probe_states.student_states(solver, rows)
+    by_chain = [probe_states.teacher_states(solver, probe_rows.with_chain(rows, i)) for i in range(count)]
+    teachers = torch.stack(by_chain)  # [chains, rows, width]
     to_mean, to_nearest = distances(teachers, student)
-    # The picture takes the first question whose answer is not zero, in the plane where its points differ most.
-    i = next((i for i, row in enumerate(rows) if row.answer.strip("[],0")), 0)
-    points = torch.cat([teachers[:, i], student[i, None]]) - teachers[:, i].mean(0)
-    plane = torch.linalg.svd(points, full_matrices=False).Vh[:2]
+    variance_ratio = teachers.var(0).mean() / teachers.var(1).mean()
+
+    pictured = next((i for i, row in enumerate(rows) if not probe_rows.is_zero(row.answer)), 0)
     return {
         "questions": len(rows),
-        "trained_on_all": solver.args.chains == "all",
-        "chain_spread_over_question_spread": float(teachers.var(0).mean() / teachers.var(1).mean()) ** 0.5,
+        "trained_on_all": solver.config.chains == "all",
+        "chain_spread_over_question_spread": float(variance_ratio) ** 0.5,
         "to_mean": float(to_mean.nanmedian()),
         "to_nearest_chain": float(to_nearest.nanmedian()),
         "mean_is_nearest": 100 * float((to_mean < to_nearest).float().mean()),
-        "points": (points @ plane.T).tolist(),
-        "chains": [" ".join(step.partition("=")[0][:12] for step in chain[:3]) for chain in rows[i].chains[:count]],
+        "points": in_a_plane(teachers[:, pictured], student[pictured]).tolist(),
+        "chains": [probe_rows.label_of(chain) for chain in rows[pictured].chains[:count]],
     }
 
 
-def with_chain(rows: Sequence[Example], i: int) -> list[Example]:
-    return [replace(row, chains=[row.chains[i]]) for row in rows]
+def in_a_plane(teachers: Tensor, student: Tensor) -> Tensor:
+    """[chains + 1, 2] one question's states around the teachers' mean, in the plane where they differ most."""
+    points = torch.cat([teachers, student[None]]) - teachers.mean(0)
+    plane = torch.linalg.svd(points, full_matrices=False).Vh[:2]
+    return points @ plane.T
 
 
-def selectors(think: Callable, solver: Solver, rows: Sequence[Example], summaries: bool) -> list[dict]:
-    """For train_soft.py: under each selector, the score, and how often every step decodes to just that chain's."""
-    found, model, args = [], solver.model, solver.args
-    for i in range(min(max(len(row.chains) for row in rows), MOST_CHAINS)):
-        args.selector, own = i, with_chain([row for row in rows if len(row.chains) > i], i)
+# ---------------------------------------------------------------------------------------------------------- the command
 
-        def work(part: Batch) -> Tensor:
-            return think(model, part.question, [args.selector] * len(part), model.sep, args)[1].argmax(-1)
 
-        decoded = [
-            [token for token in row if token != model.eos] for row in by_part(solver, own, work).flatten(1).tolist()
-        ]
-        exact = [a == b for a, b in zip(decoded, encode(own, solver.tokenizer, solver.limits).chain, strict=True)]
-        found.append({"score": score(solver, own, summaries), "follows_its_chain": 100 * np.mean(exact),
-                      "example": solver.tokenizer.decode(decoded[0])})  # fmt: skip
-    return found
+@torch.no_grad()
+def probe(run: TrainedRun, row_count: int) -> dict:
+    """All that probes.json holds."""
+    config = replace(run.config, eval_batch=max(run.config.eval_batch, 16))  # thoughts are swapped within a batch
+    solver = replace(run.solver, config=config)
+    task = load_task(config)
+    fit_rows = task.train[: 2 * row_count]
+    rows = task.valid[:row_count]
+
+    all_rows = [*fit_rows, *rows]
+    targets = [probe_rows.values(row) for row in all_rows]
+    hidden = probe_states.hidden_states(solver, all_rows)
+    control = probe_states.hidden_states(untrained(run.script, solver), all_rows)
+
+    has_teacher = hasattr(config, "align")
+    has_selectors = hasattr(config, "selector")
+    return {
+        "question": rows[0].question,
+        "chain": rows[0].chains[0] if rows[0].chains else [],
+        "positions": probe_states.position_names(solver, rows[0]),
+        "head": probe_states.through_the_head(solver, rows, hidden[len(fit_rows) :]),
+        "linear": linear_probes(hidden, targets, len(fit_rows)),
+        "linear_untrained": linear_probes(control, targets, len(fit_rows)),
+        "interventions": interventions(solver, rows),
+        "collapse": collapse(solver, rows) if has_teacher else {},
+        "selectors": probe_selectors.try_each(run.script, solver, rows) if has_selectors else [],
+    }
 
 
 @command()
-@torch.no_grad()
 def main(argv: list[str] | None = None) -> None:
-    parser = settings.Parser(__doc__)
+    parser = add_flags(Parser(__doc__), Options)
     parser.add_argument("run", type=Path, help="a run folder")
-    parser.add_argument(
-        "--rows", type=settings.bounded(int, 2), default=1000, help="to score; twice as many fit (1000)"
-    )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="(RUN/probes)")
-    parser.add_argument("--device", default="auto")
-    args = parser.parse_args(argv)
-    device, out = join(args.device), args.out or args.run / "probes"
-    solver = build.load_run(args.run, device, precision="float32")
-    solver.args.eval_batch = max(solver.args.eval_batch, 16)  # thoughts are swapped within a batch
-    solver, task = replace(solver, model=lora.merged(solver.model)), settings.load_task(solver.args)
-    fit, rows = task.train[: 2 * args.rows], task.valid[: args.rows]
+    given = vars(parser.parse_args(argv))
+    folder = given.pop("run")
+    options = Options(**given)
+    out = options.out or folder / "probes"
 
-    script = sys.modules[runs.read_config(args.run)["script"]]
-    untrained = build.make_model(solver.args, solver.tokenizer, getattr(script, "extra", None), device)
-    targets, (hidden, names) = [values(row) for row in (*fit, *rows)], hidden_states(solver, [*fit, *rows])
-    control, _ = hidden_states(replace(solver, model=lora.merged(untrained)), [*fit, *rows])
-    found = {
-        "question": rows[0].question,
-        "chain": rows[0].chains[0] if rows[0].chains else [],
-        "positions": names,
-        "head": through_the_head(solver, rows, hidden[len(fit) :]),
-        "linear": linear_probes(hidden, targets, len(fit)),
-        "linear_untrained": linear_probes(control, targets, len(fit)),
-        "interventions": interventions(solver, rows, task.summaries),
-        "collapse": collapse(solver, rows) if "align" in solver.args else {},
-        "selectors": selectors(script.think, solver, rows, task.summaries) if "selector" in solver.args else [],
-    }
-    runs.write_json(out / "probes.json", found)
+    found = probe(nanocot.load(folder, options.device), options.rows)
+    write_json(out / "probes.json", found)
     probe_report.show(found, out)
     say(f"\nThe numbers and pictures are in {out}.")
 

@@ -3,78 +3,145 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
-from nanocot.process import say
+from nanocot import say
+
+DPI = 110
+ABOVE_CHANCE = 10  # points by which a position has to beat chance before it is said to follow a token of the chain
 
 
 def show(found: dict, out: Path) -> None:
-    say(f"\nFor example: {found['question'][:300]}\nIts chain:   {'  '.join(found['chain'])[:300]}")
-    what_they_hold(found, out / "thoughts.png")
-    whether_they_matter(found["interventions"], out / "interventions.png")
-    where_the_student_lies(found["collapse"], out / "collapse.png")
-    for i, each in enumerate(found["selectors"]):
-        say("\n" * (i == 0) + f"selector {i}: score {each['score']:5.1f}, follows its chain on "
-            f"{each['follows_its_chain']:5.1f}%, for example {' '.join(each['example'].split())}")  # fmt: skip
+    chain = "  ".join(found["chain"])
+    say(f"\nFor example: {found['question'][:300]}")
+    say(f"Its chain:   {chain[:300]}")
+    print_head(found)
+
+    if found["linear"]:
+        print_linear_probes(found)
+        draw_linear_probes(found, out / "thoughts.png")
+    else:
+        say("\nNo linear probe: too few rows have numbers in their steps.")
+
+    if found["interventions"]:
+        print_interventions(found["interventions"])
+        draw_interventions(found["interventions"], out / "interventions.png")
+    else:
+        say("\nThis run feeds back no thoughts, so there are none to zero or swap.")
+
+    if found["collapse"]:
+        print_collapse(found["collapse"])
+        draw_collapse(found["collapse"], out / "collapse.png")
+    else:
+        say("\nNo collapse probe: it needs a run with a teacher, and questions with several chains.")
+
+    if found["selectors"]:
+        print_selectors(found["selectors"])
 
 
-def what_they_hold(found: dict, path: Path) -> None:
+# ------------------------------------------------------------------------------------------------------------- printed
+
+
+def print_head(found: dict) -> None:
     say("\nThe state after each input, through the output head (z: a thought, _: a blank or pause)")
-    for name, each in zip(found["positions"], found["head"], strict=True):
-        follows = f"is chain token {each['chain_token']} on {each['match']:.0f}% (chance {each['chance']:.0f}%)"
-        say(f"{name:>10}  {each['example']!r:12} {follows if each['match'] > each['chance'] + 10 else ''}")
-    if not found["linear"]:
-        return say("\nNo linear probe: too few rows have numbers in their steps.")
+    for name, head in zip(found["positions"], found["head"], strict=True):
+        follows = ""
+        if head["match"] > head["chance"] + ABOVE_CHANCE:
+            follows = f"is chain token {head['chain_token']} on {head['match']:.0f}% (chance {head['chance']:.0f}%)"
+        say(f"{name:>10}  {head['example']!r:12} {follows}")
+
+
+def print_linear_probes(found: dict) -> None:
     say("\nLinear probe, R^2: the mean over a product's entries, each at its best position")
     for name in found["linear"]:
-        trained, untrained = (np.max(found[key][name], axis=1).mean() for key in ("linear", "linear_untrained"))
+        trained = np.max(found["linear"][name], axis=1).mean()
+        untrained = np.max(found["linear_untrained"][name], axis=1).mean()
         say(f"{name:>10}  {trained:5.2f}   untrained {untrained:5.2f}")
 
-    size = max(6, 0.45 * len(found["positions"]) + 2), 0.8 * len(found["linear"]) + 2.4
-    figure = Figure(figsize=size, layout="constrained")
-    pair = figure.subplots(2, 1, sharex=True)
-    for axes, key, title in zip(pair, ("linear", "linear_untrained"), ("trained", "untrained"), strict=True):
-        image = axes.imshow(np.concatenate(list(found[key].values())), vmin=0, vmax=1, cmap="Blues", aspect="auto")
-        entries = np.array([len(each) for each in found[key].values()])
-        axes.set_yticks(entries.cumsum() - (entries + 1) / 2, found[key], parse_math=False)
-        axes.hlines(entries.cumsum()[:-1] - 0.5, *axes.get_xlim(), color="0.7", lw=0.6)
-        axes.set_title(title, fontsize=10)
-    ticks = [f"{name[:5]}\n{each['example']!a}" for name, each in zip(found["positions"], found["head"], strict=True)]
-    pair[1].set_xticks(range(len(ticks)), ticks, fontsize=8, parse_math=False)
-    pair[1].set_xlabel("input, and what the head reads there for one question")
-    figure.colorbar(image, ax=pair, label="linear probe, $R^2$")
-    figure.savefig(path, dpi=110)
+
+def print_interventions(scores: dict[str, float]) -> None:
+    listed = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
+    say(f"\nScore with thoughts: {listed}")
 
 
-def whether_they_matter(scores: dict[str, float], path: Path) -> None:
-    if not scores:
-        return say("\nThis run feeds back no thoughts, so there are none to zero or swap.")
-    say("\nScore with thoughts: " + ", ".join(f"{name} {score:.1f}" for name, score in scores.items()))
+def print_collapse(collapse: dict) -> None:
+    ratio = collapse["chain_spread_over_question_spread"]
+    say(f"\nThe teacher's state at #### differs {ratio:.2f} times as much between chains as between questions.")
+    say(
+        f"In units of its spread over chains, the student is {collapse['to_mean']:.2f} from their mean "
+        f"and {collapse['to_nearest_chain']:.2f} from the nearest."
+    )
+    say(f"The mean is the nearer on {collapse['mean_is_nearest']:.0f}% of {collapse['questions']} questions.")
+    if not collapse["trained_on_all"]:
+        say("This run was trained on the first chain alone, so it is a control: its teacher never saw the others.")
+
+
+def print_selectors(selectors: list[dict]) -> None:
+    say("")
+    for number, selector in enumerate(selectors):
+        example = " ".join(selector["example"].split())
+        say(
+            f"selector {number}: score {selector['score']:5.1f}, "
+            f"follows its chain on {selector['follows_its_chain']:5.1f}%, for example {example}"
+        )
+
+
+# --------------------------------------------------------------------------------------------------------------- drawn
+
+
+def draw_linear_probes(found: dict, path: Path) -> None:
+    width = max(6, 0.45 * len(found["positions"]) + 2)
+    height = 0.8 * len(found["linear"]) + 2.4
+    figure = Figure(figsize=(width, height), layout="constrained")
+    upper, lower = figure.subplots(2, 1, sharex=True)
+    draw_heat_map(upper, found["linear"], "trained")
+    image = draw_heat_map(lower, found["linear_untrained"], "untrained")
+
+    labels = [f"{name[:5]}\n{head['example']!a}" for name, head in zip(found["positions"], found["head"], strict=True)]
+    lower.set_xticks(range(len(labels)), labels, fontsize=8, parse_math=False)
+    lower.set_xlabel("input, and what the head reads there for one question")
+    figure.colorbar(image, ax=[upper, lower], label="linear probe, $R^2$")
+    figure.savefig(path, dpi=DPI)
+
+
+def draw_heat_map(axes: Axes, scores: dict[str, list], title: str) -> AxesImage:
+    """A row for each entry of each product, and a column for each position."""
+    image = axes.imshow(np.concatenate(list(scores.values())), vmin=0, vmax=1, cmap="Blues", aspect="auto")
+    sizes = np.array([len(entries) for entries in scores.values()])
+    ends = sizes.cumsum()
+    middles = ends - (sizes + 1) / 2
+    axes.set_yticks(middles, list(scores), parse_math=False)
+    left, right = axes.get_xlim()
+    axes.hlines(ends[:-1] - 0.5, left, right, color="0.7", lw=0.6)
+    axes.set_title(title, fontsize=10)
+    return image
+
+
+def draw_interventions(scores: dict[str, float], path: Path) -> None:
     figure = Figure(figsize=(4, 3), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.bar(list(scores), list(scores.values())), fmt="%.1f")
+    bars = axes.bar(list(scores), list(scores.values()))
+    axes.bar_label(bars, fmt="%.1f")
     axes.set(ylim=(0, 110), xlabel="thoughts", ylabel="validation score")
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=DPI)
 
 
-def where_the_student_lies(found: dict, path: Path) -> None:
-    if not found:
-        return say("\nNo collapse probe: it needs a run with a teacher, and questions with several chains.")
-    say(f"\nThe teacher's state at #### differs {found['chain_spread_over_question_spread']:.2f} times as much between "
-        f"chains as between questions.\nIn units of its spread over chains, the student is {found['to_mean']:.2f} from "
-        f"their mean and {found['to_nearest_chain']:.2f} from the nearest.\nThe mean is the nearer on "
-        f"{found['mean_is_nearest']:.0f}% of {found['questions']} questions.")  # fmt: skip
-    if not found["trained_on_all"]:
-        say("This run was trained on the first chain alone, so it is a control: its teacher never saw the others.")
-    figure, points = Figure(figsize=(5.2, 4), layout="constrained"), np.array(found["points"])
+def draw_collapse(collapse: dict, path: Path) -> None:
+    points = np.array(collapse["points"])
+    teachers = points[:-1]
+    student = points[-1]
+
+    figure = Figure(figsize=(5.2, 4), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(points[:-1, 0], points[:-1, 1], s=60, label="teacher, under each chain")
+    axes.scatter(teachers[:, 0], teachers[:, 1], s=60, label="teacher, under each chain")
     axes.scatter(0, 0, marker="+", s=160, color="k", label="their mean")
-    axes.scatter(points[-1, 0], points[-1, 1], marker="*", s=160, color="C3", label="student")
-    for name, point in zip(found["chains"], points, strict=False):
+    axes.scatter(student[0], student[1], marker="*", s=160, color="C3", label="student")
+    for name, point in zip(collapse["chains"], teachers, strict=True):
         axes.annotate(name, point, xytext=(0, 7), textcoords="offset points", ha="center", parse_math=False)
     axes.set(title="one question's state at ####", xlabel="first component", ylabel="second")
     axes.margins(0.2)
     axes.set_aspect("equal", "datalim")
     figure.legend(loc="outside lower center", ncols=3, fontsize=8)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=DPI)
