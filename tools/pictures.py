@@ -6,15 +6,13 @@ The study's own figures are copied too, once tools/study.py has made them. Other
 """
 
 import shutil
-import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from nanocot.process import InputError, command, say
-from nanocot.runs.settings import Parser
-from tools import probe, study
-from tools.study_plan import METHODS, tiny
+from nanocot import InputError, command, say
+from nanocot.runs.flags import Parser, add_flags
+from nanocot.runs.folder import is_finished
+from nanocot.tools import probe, study_plan, study_runs
 
 PICTURES = {  # name: (method, chains, file in the run folder)
     "icot-curves": ("Implicit", "1", "curves.png"),
@@ -24,24 +22,38 @@ PICTURES = {  # name: (method, chains, file in the run folder)
 }
 
 
+@dataclass
+class Options:
+    study: Path = Path("runs/study")  # the study's folder
+    out: Path = Path("runs/pictures")  # the folder to write into
+
+
+def finished_run(study: Path, words: list[str]) -> Path:
+    """The folder of that command's first seed, which is trained now if it has to be."""
+    folder = study_runs.folder_of(study, words, seed=0)
+    if is_finished(folder):
+        return folder
+    succeeded = study_runs.train(study_runs.command_for(folder, words), folder, one_thread=True)
+    if not succeeded:
+        raise InputError(f"the run in {folder} failed")
+    return folder
+
+
 @command()
-def main() -> None:
-    parser = Parser(__doc__)
-    parser.add_argument("--study", type=Path, default=Path("runs/study"), metavar="DIR", help="(runs/study)")
-    parser.add_argument("--out", type=Path, default=Path("runs/pictures"), metavar="DIR", help="(runs/pictures)")
-    args, flags = parser.parse_known_args()
-    args.out.mkdir(parents=True, exist_ok=True)
+def main(argv: list[str] | None = None) -> None:
+    known, flags = add_flags(Parser(__doc__), Options).parse_known_args(argv)
+    options = Options(**vars(known))
+    options.out.mkdir(parents=True, exist_ok=True)
+
     for name, (method, chains, file) in PICTURES.items():
-        words = [*METHODS[method].split(), *tiny(method, 3, chains), *flags]
-        folder = study.folder_of(args.study, words, seed=0)
-        if not (folder / "results.json").exists() and not study.train(study.command_for(folder, words), folder, True):
-            raise InputError(f"the run in {folder} failed")
+        words = study_plan.command_of(method, study_plan.tiny(method, 3, chains))
+        folder = finished_run(options.study, words + flags)
         if file.startswith("probes"):
             probe.main([str(folder)])
-        shutil.copy(folder / file, args.out / f"{name}.png")
-    for figure in args.study.glob("*.png"):
-        shutil.copy(figure, args.out)
-    say(f"The pictures are in {args.out}.")
+        shutil.copy(folder / file, options.out / f"{name}.png")
+    for figure in options.study.glob("*.png"):
+        shutil.copy(figure, options.out)
+    say(f"The pictures are in {options.out}.")
 
 
 if __name__ == "__main__":
