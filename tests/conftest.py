@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,10 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
+from nanocot import Run, lora, train_coconut, train_codi, train_cot, train_distill, train_icot, train_soft
+from nanocot import eval as evaluation
 from nanocot.models import pretrained
+from nanocot.storage import read_lines
 
 ROOT = Path(__file__).resolve().parents[1]
 STORED = ROOT / "tests" / "stored"
@@ -19,6 +24,16 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets in ../shared/data")
 QUICK = ["--steps", "6", "--batch-size", "8", "--eval-limit", "8", "--evals", "1", "--train-size", "200"]
 CPU = ["--device", "cpu"]  # where results repeat bit for bit
+SMALL = ["--layers", "1", "--width", "16", "--heads", "2"]
+SCRIPTS = {
+    "cot": train_cot,
+    "no-cot": train_cot,
+    "icot": train_icot,
+    "distill": train_distill,
+    "coconut": train_coconut,
+    "codi": train_codi,
+    "soft": train_soft,
+}
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -99,6 +114,62 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("NANOCOT_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing curves.png takes longer than a short run does."""
+    monkeypatch.setattr(evaluation, "plot_curves", lambda *_, **__: None)
+
+
+@dataclass
+class Watched:
+    """A run from within: what each of its optimiser's steps started from."""
+
+    run: Run | None = None
+    weights: list[dict] = field(default_factory=list)
+    gradients: list[dict] = field(default_factory=list)
+
+    def weights_now(self):
+        return {name: weight.detach().clone() for name, weight in lora.trainable(self.run.model).items()}
+
+    def note_step(self):
+        self.weights.append(self.weights_now())
+        self.gradients.append({name: weight.grad.clone() for name, weight in lora.trainable(self.run.model).items()})
+
+
+@contextmanager
+def watching(method, at_start=lambda run: None, at_step=lambda step: None):
+    """Look on while a script runs its own loop. `at_step` is given the step's number as the log has it."""
+    script = SCRIPTS[method]
+    real_start = script.start
+    watched = Watched()
+
+    @contextmanager
+    def start(*args, **kwargs):
+        with real_start(*args, **kwargs) as run:
+            real_step = run.optimizer.step
+
+            def step():
+                watched.note_step()
+                at_step(run.progress.step + 1)
+                real_step()
+
+            watched.run = run
+            run.optimizer.step = step
+            at_start(run)
+            yield run
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script, "start", start)
+        yield watched
+
+
+def train(method, *flags, out="run"):
+    """Run a method's script in this process. Gives the run folder."""
+    own_flags = ["--no-cot"] if method == "no-cot" else []
+    SCRIPTS[method].main([*own_flags, *map(str, flags), "--out", str(out)])
+    return Path(out)
+
+
 def launch(script, *flags, python=(), **options):
     command = [sys.executable, *python, str(ROOT / script), *map(str, flags)]
     return subprocess.Popen(
@@ -124,6 +195,32 @@ def error_of(main, *flags):
 
 def results_of(folder):
     return json.loads(Path(folder, "results.json").read_text())
+
+
+def settings_of(folder):
+    return json.loads(Path(folder, "config.json").read_text())["settings"]
+
+
+def predictions_of(folder):
+    return read_lines(Path(folder, "predictions.jsonl"))
+
+
+def log_of(folder):
+    return read_lines(Path(folder, "log.jsonl"))
+
+
+def steps_of(folder):
+    """The log without its validations."""
+    return [line for line in log_of(folder) if "loss" in line]
+
+
+def write_splits(folder, **splits):
+    """A folder with a JSON Lines file for each split's records."""
+    Path(folder).mkdir()
+    for name, records in splits.items():
+        lines = [json.dumps(record) + "\n" for record in records]
+        Path(folder, f"{name}.jsonl").write_text("".join(lines))
+    return str(folder)
 
 
 def write_sums(path, count=40, chains=True):

@@ -6,15 +6,16 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import loss
-from loss import fused_cross_entropy
-from nanocot.models import kernels as ops
-from nanocot.runs.optimizers import Muon
+from nanocot import loss
+from nanocot.loss import fused_cross_entropy
+from nanocot.models import kernels
+from nanocot.runs.optimizer import Muon
 
 
 def inputs(tokens, width, vocab, scale=1.0):
     torch.manual_seed(tokens)
-    hidden, head = torch.randn(tokens, width) * scale, torch.randn(vocab, width) / width**0.5
+    hidden = torch.randn(tokens, width) * scale
+    head = torch.randn(vocab, width) / width**0.5
     return hidden.requires_grad_(), head.requires_grad_(), torch.randint(vocab, (tokens,)), torch.rand(tokens)
 
 
@@ -29,7 +30,8 @@ def plain(hidden, head, targets, weights):
 def test_value_and_gradients(monkeypatch, tokens, width, vocab, scale, chunk):
     monkeypatch.setattr(loss, "CHUNK", chunk)
     args = inputs(tokens, width, vocab, scale)
-    ours, expected = fused_cross_entropy(*args), plain(*args)
+    ours = fused_cross_entropy(*args)
+    expected = plain(*args)
     assert_close(ours, expected.float())
     assert_close(
         torch.autograd.grad(3 * ours, args[:2]),
@@ -70,7 +72,8 @@ def test_no_supervised_token_gives_zero_and_not_nan():
     hidden, head, targets, weights = inputs(0, 8, 10)
     value = fused_cross_entropy(hidden, head, targets, weights)
     value.backward()
-    assert value == 0 and not head.grad.any()
+    assert value == 0
+    assert not head.grad.any()
 
 
 @pytest.mark.parametrize("shape", [(33, 256, 512), (33, 512, 256), (600, 512, 128), (1, 512, 512)])
@@ -78,7 +81,9 @@ def test_linear(shape):
     tokens, inner, outer = shape
     torch.manual_seed(0)
     args = [torch.randn(size, requires_grad=True) for size in [(tokens, inner), (outer, inner), (outer,)]]
-    grad, ours, expected = torch.randn(tokens, outer), ops.linear(*args), F.linear(*args)
+    grad = torch.randn(tokens, outer)
+    ours = kernels.linear(*args)
+    expected = F.linear(*args)
     assert_close(ours, expected, atol=2e-4, rtol=1e-4)
     assert_close(torch.autograd.grad(ours, args, grad), torch.autograd.grad(expected, args, grad), atol=2e-4, rtol=1e-4)
 
@@ -86,20 +91,21 @@ def test_linear(shape):
 def test_dropout_has_its_rate_and_scale_and_follows_the_seed():
     x = torch.ones(999, 1001, requires_grad=True)
     torch.manual_seed(0)
-    y = ops.dropout(x, 0.1)
+    y = kernels.dropout(x, 0.1)
     assert (y == 0).float().mean().item() == pytest.approx(0.1, abs=1e-3)
     assert y.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
-    assert not torch.equal(ops.dropout(x, 0.1), y)
+    assert not torch.equal(kernels.dropout(x, 0.1), y)
     torch.manual_seed(0)
-    assert torch.equal(ops.dropout(x, 0.1), y)
+    assert torch.equal(kernels.dropout(x, 0.1), y)
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
 def test_muon_follows_pytorchs(shape):
     torch.manual_seed(0)
-    ours, theirs = torch.zeros(shape, requires_grad=True), torch.zeros(shape, requires_grad=True)
-    optimizers = Muon([ours], 0.02), torch.optim.Muon([theirs], 0.02, weight_decay=0)
+    ours = torch.zeros(shape, requires_grad=True)
+    theirs = torch.zeros(shape, requires_grad=True)
+    optimizers = [Muon([ours], 0.02), torch.optim.Muon([theirs], 0.02, weight_decay=0)]
     for _ in range(3):
         ours.grad = torch.randn(shape)
         theirs.grad = ours.grad.clone()

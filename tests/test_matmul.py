@@ -1,23 +1,22 @@
+"""MATMUL's rows, chains and tokens."""
+
 import json
 import random
-from argparse import Namespace
 from functools import reduce
 
 import numpy as np
 import pytest
 from conftest import run_script
 
-import data_matmul
-from nanocot.process import InputError
-from nanocot.rows import files as data_files
-from nanocot.rows.batches import Limits, encode, rows_of_step
+from nanocot import DataSettings, InputError, data_matmul, encode
+from nanocot.rows import files
+from nanocot.rows.batches import rows_of_step
+from nanocot.rows.limits import Limits
 from nanocot.rows.values import parse
 
 
 def task_of(**flags):
-    return data_matmul.load(
-        Namespace(**{"k": 3, "n": 2, "max_entry": None, "train_size": None, "preset": None} | flags)
-    )
+    return data_matmul.load(DataSettings(**flags))
 
 
 def matrices(text):
@@ -39,24 +38,26 @@ def test_figure_1_of_the_paper():
 def test_every_bracketing_is_a_distinct_valid_chain(k, n, max_entry, catalan):
     for row in task_of(k=k, n=n, max_entry=max_entry, train_size=4).train:
         factors = matrices(row.question)
-        assert len(factors) == k and all(m.shape == (n, n) and abs(m).max() <= max_entry for m in factors.values())
+        assert [factor.shape for factor in factors.values()] == [(n, n)] * k
+        assert max(abs(factor).max() for factor in factors.values()) <= max_entry
         assert json.loads(row.answer) == reduce(np.dot, factors.values()).tolist()
         assert len({frozenset(chain) for chain in row.chains}) == len(row.chains) == catalan
         for chain in row.chains:
             known = dict(factors)
             for name, value in matrices(" ".join(chain)).items():
-                left, right = next(
-                    (name[:i], name[i:]) for i in range(len(name)) if {name[:i], name[i:]} <= known.keys()
-                )
+                halves = [(name[:i], name[i:]) for i in range(len(name))]
+                left, right = next(pair for pair in halves if set(pair) <= known.keys())
                 assert (known[left].dot(known[right]) == value).all()
                 known[name] = value
-            assert len(chain) == k - 2 and "".join(factors) not in known
+            assert len(chain) == k - 2
+            assert "".join(factors) not in known
 
 
 def test_large_k_neither_lists_its_chains_nor_overflows():
     row = task_of(k=60, max_entry=9, train_size=10).train[3]
     answer = json.loads(row.answer)
-    assert answer == reduce(np.dot, matrices(row.question).values()).tolist() and abs(answer[0][0]) > 2**64
+    assert answer == reduce(np.dot, matrices(row.question).values()).tolist()
+    assert abs(answer[0][0]) > 2**64
     assert len(random.Random(0).choice(row.chains)) == len(row.chains[-1]) == 58
 
 
@@ -77,18 +78,15 @@ def test_too_small_a_space_is_refused(flags):
 def test_the_papers_preset():
     task = task_of(preset="paper", k=4)
     entries = np.array([list(matrices(row.question).values()) for row in task.test], int)
-    assert (len(task.train), len(task.test), entries.min(), entries.max()) == (400_000, 1000, -9, 9)
-    assert [task.defaults[flag] for flag in ("lora_rank", "lora_alpha", "lora_dropout", "batch_size")] == [
-        128,
-        32,
-        0.1,
-        128,
-    ]
+    assert (len(task.train), len(task.test)) == (400_000, 1000)
+    assert (entries.min(), entries.max()) == (-9, 9)
+    the_papers = {"lora_rank": 128, "lora_alpha": 32, "lora_dropout": 0.1, "batch_size": 128}
+    assert task.preset.items() >= the_papers.items()
 
 
 @pytest.mark.parametrize("k, n, max_entry", [(3, 2, 1), (4, 2, 9), (3, 3, 1), (30, 2, 1)])
 def test_the_tiny_tokenizer_puts_brackets_back(k, n, max_entry):
-    words = data_matmul.tiny_tokenizer(k, n, max_entry)
+    words = data_matmul.tiny_tokenizer(DataSettings(k=k, n=n, max_entry=max_entry))
     for row in task_of(k=k, n=n, max_entry=max_entry, train_size=10).train:
         for text in row.question, row.answer, " ".join(row.chains[-1]):
             assert words.decode(words.encode(text)) == text
@@ -101,12 +99,17 @@ def test_an_epoch_sees_each_row_once_and_draws_chains_evenly():
     seen = [row for step in range(16) for row in rows_of_step(rows, 64, 0, step)]
     assert sorted(row.question for row in seen) == sorted(row.question for row in rows)
     assert rows_of_step(rows, 64, 0, 16)[0].question != seen[0].question
-    batch = encode(seen, data_matmul.tiny_tokenizer(4, 2, 1), Limits(99, 99, 99, 99), random.Random(0))
+    words = data_matmul.tiny_tokenizer(DataSettings(k=4, max_entry=1))
+    batch = encode(seen, words, Limits(99, 99, 99, 99), random.Random(0))
     _, counts = np.unique([(steps[0][0], steps[1][0]) for steps in batch.steps], axis=0, return_counts=True)
-    assert len(counts) == 5 and counts.min() > 160
+    assert len(counts) == 5
+    assert counts.min() > 160
 
 
+@pytest.mark.slow
 def test_written_rows_are_valid_data(tmp_path):
     run_script("data_matmul.py", "--k", 4, "--train-size", 20, "--out", "rows")
-    (train, _, test), _ = data_files.read_splits(tmp_path / "rows")
-    assert len(test) == 1000 and train[5].chains == list(task_of(k=4, train_size=20).train[5].chains)
+    train, _ = files.read(tmp_path / "rows" / "train.jsonl")
+    test, _ = files.read(tmp_path / "rows" / "test.jsonl")
+    assert len(test) == 1000
+    assert train[5].chains == list(task_of(k=4, train_size=20).train[5].chains)
