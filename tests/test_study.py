@@ -1,24 +1,20 @@
-"""The study and the probes."""
+"""The study: its plan, its run folders, its report and the docs' pictures."""
 
 import json
 import shlex
 import statistics
-from argparse import Namespace
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-from conftest import QUICK, error_of, results_of, write_dialogues, write_sums
-from test_training import PARADIGMS, train
-from torch.testing import assert_close
+from conftest import QUICK, SMALL, error_of, results_of, train
 
-from nanocot.models import build
-from nanocot.runs import folder as runs
-from nanocot.runs import settings
-from tools import probe, study, study_plan, study_report
+from nanocot import lookup
+from nanocot.runs.flags import Parser, add_flags
+from nanocot.storage import write_json, write_lines
+from nanocot.tools import pictures, study, study_plan, study_report, study_runs, study_scores
 
-SHORT = [*QUICK, "--k", "3"]
+SHORT = [*QUICK, *SMALL, "--k", "3"]
+REPORT = Path("runs/study/study.md")
 
 
 def commands(capsys, *flags):
@@ -27,92 +23,178 @@ def commands(capsys, *flags):
     return [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
 
 
-def test_the_study_runs_resumes_and_reports_what_the_runs_hold(capsys, monkeypatch):
+def folders_left(capsys, *flags):
+    return [Path(words[-1]) for words in commands(capsys, *flags)]
+
+
+def is_png(path):
+    return Path(path).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def two_cells(monkeypatch):
     cells = [study_plan.Cell("table", "k=4, one chain", method, (), "1.0") for method in ("CoT", "CODI")]
     monkeypatch.setattr(study_plan, "tiny_cells", lambda: cells)
-    first, second, third, _ = (Path(words[-1]) for words in commands(capsys, "--seeds", "2", *SHORT))
-    train("cot", *SHORT, out=str(first))
-    train("codi", *SHORT, out=str(second))
-    (second / "results.json").unlink()  # stopped just before its end
-    third.mkdir(parents=True)
-    (third / "test.jsonl").touch()  # stopped before its first step
-    before = (first / "checkpoint.pt").stat().st_mtime_ns
-
-    study.main(["--seeds", "2", "--report", *SHORT])
-    assert "[1/2] | not run |" in Path("runs/study/study.md").read_text("utf-8")
-    study.main(["--seeds", "2", *SHORT])
-    assert (first / "checkpoint.pt").stat().st_mtime_ns == before and not commands(capsys, "--seeds", "2", *SHORT)
-    scores = [results_of(folder)["accuracy"] for folder in (first, third)]
-    text = Path("runs/study/study.md").read_text("utf-8")
-    assert f"| {statistics.fmean(scores):.1f} ± {statistics.stdev(scores):.1f}" in text and "(teacher" in text
-    assert all(Path("runs/study", name).read_bytes().startswith(b"\x89PNG") for name in ("depth.png", "passes.png"))
-    assert len(commands(capsys, "--seeds", "2", *SHORT, "--layers", "1")) == 4  # other settings, other folders
-    assert not commands(capsys, "--seeds", "2", *SHORT, "--micro-batch", "1", "--device=cpu")
-    assert "--seeds" in error_of(study.main, "--seed", 5)
-    assert "1 of 2 runs failed" in error_of(study.main, "--seeds", 1, *SHORT, "--thoughts", 2)  # CoT has no such flag
 
 
-def test_zero_products_and_a_rising_curve_are_told_apart():
-    folder = train("no-cot", *SHORT, "--steps", 10)
-    answers = [("[[0,0],[0,0]]", "[[0,0],[0,0]]"), ("[[0,10],[0,0]]", "[[0,0],[0,0]]"), ("[[1,0],[0,0]]",) * 2]
-    runs.write_lines(folder / "predictions.jsonl", [{"answer": a, "prediction": p} for a, p in answers])
-    curve = {6: 0, 8: 90, 9: 40, 10: 47}
-    runs.write_lines(folder / "log.jsonl", [{"step": step, "valid": {"accuracy": a}} for step, a in curve.items()])
-    found = study_report.measure(folder)
-    assert (found["non_zero"], found["rise"]) == (50, 7)
+# ------------------------------------------------------------------------------------------------------------- the plan
 
 
 def test_every_cell_is_a_command_that_its_script_takes(capsys):
-    tiny, paper = commands(capsys, "--seeds", "1"), commands(capsys, "--preset", "paper")
-    assert len(commands(capsys, "--quick")) == 2 * 7 and len(paper) == 2 * (7 * 6 - 3) + 3
-    for _, script, *flags in tiny + paper:
-        parser = settings.Parser("")
-        __import__(script.removesuffix(".py")).flags(parser.add_argument)
-        settings.add_training_flags(settings.add_data_flags(parser))
-        assert parser.parse_args(flags).seed == 0
+    tiny = commands(capsys, "--seeds", "1")
+    paper = commands(capsys, "--preset", "paper")
+    assert len(commands(capsys, "--quick")) == 2 * 7
+    assert len(paper) == 2 * (7 * 6 - 3) + 3
+
+    parsers = {}
+    for _, file, *flags in tiny + paper:
+        if file not in parsers:
+            script = lookup.script(file.removesuffix(".py"))
+            parsers[file] = add_flags(Parser(None), script.Config)
+        assert parsers[file].parse_args(flags).seed == 0
 
 
-def test_the_linear_probe_is_ridge_regression_on_held_out_rows():
-    rng = np.random.default_rng(0)
-    x = rng.normal(3, 5, (300, 20))
-    y = np.stack([x[:, 0] - x[:, 1] + 9, rng.normal(size=300)], axis=1)
-    z = (x - x[:200].mean(0)) / x[:200].std(0, ddof=1)
-    padded = np.vstack([z[:200], 2**0.5 * np.eye(20)]), np.vstack([y[:200] - y[:200].mean(0), np.zeros((20, 2))])
-    guess = z[200:] @ np.linalg.lstsq(*padded)[0] + y[:200].mean(0)
-    found = probe.r_squared(torch.tensor(x), torch.tensor(y), 200).numpy()
-    assert found == pytest.approx(1 - ((guess - y[200:]) ** 2).mean(0) / y[200:].var(0), abs=1e-5)
-    assert found[0] > 0.99 and found[1] < 0.05
+def test_the_runs_go_seed_by_seed_and_capacity_has_one(capsys):
+    folders = folders_left(capsys, "--tables", "capacity", "feedback", "--seeds", "2")
+    assert [folder.name for folder in folders] == ["seed-0"] * 5 + ["seed-1"] * 2
 
 
-def test_distances_tell_a_student_on_a_chain_from_one_at_the_mean():
-    teachers = torch.randn(2, 5, 8)
-    assert_close(probe.distances(teachers, teachers[1]), (torch.ones(5), torch.zeros(5)))
-    assert_close(probe.distances(teachers, teachers.mean(0)), (torch.zeros(5), torch.ones(5)))
+def test_cells_quote_the_papers():
+    tiny = {(cell.row, cell.method): cell.published for cell in study_plan.table_cells()}
+    assert tiny["k=3, two chains", "Distill"] == "27.7 / 0.0"
+    assert tiny["k=3, two chains", "Soft"] == ""
+    assert ("k=3, two chains", "No-CoT") not in tiny
+
+    paper = {(cell.table, cell.row, cell.method): cell for cell in study_plan.paper_cells("mine")}
+    cell = paper[study_plan.LLAMA, "GSM8K 100k, all chains", "Coconut"]
+    assert cell.published == "16.1"
+    assert cell.command[-4:] == ["--data", "mine", "--chains", "all"]
 
 
-def test_states_keep_their_rows_and_leave_the_model_as_it_was():
-    solver = build.load_run(train("coconut", *QUICK, "--data", write_sums("sums.jsonl"), "--model", "tiny"), "cpu")
-    rows, solver.args.eval_batch = settings.load_task(Namespace(**vars(solver.args))).train[::-1], 7
-    hidden, names = probe.hidden_states(solver, rows)
-    assert names == ["question", "<bot>", *"zzzzzz", "<eot>", "####"] and "read" not in vars(solver.model)
-    alone = solver.reason(solver.model, [solver.tokenizer.encode(rows[3].question + "\n")], solver.args)
-    assert_close(hidden[3, -1], alone.last[0], atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("name", PARADIGMS)
-@pytest.mark.parametrize("data", ["matmul", "dialogues"])
-def test_the_probes_run_on_any_folder(name, data, small_gpt2):
-    flags = (
-        ["--k", 4, "--eval-batch", 1]
-        if data == "matmul"
-        else ["--data", write_dialogues("rows.json"), "--model", small_gpt2]
+def test_the_folders_of_an_earlier_release_keep_their_names(capsys):
+    assert folders_left(capsys, "--quick")[0] == Path("runs/study/cot-k-3-steps-1500-1ee7ca/seed-0")
+    assert folders_left(capsys, "--preset", "paper")[-4] == Path(
+        "runs/study-paper/codi-preset-paper-model-gpt2-k-4-chains-all-2b9ced/seed-0"
     )
-    probe.main([str(train(name, *QUICK, "--eval-limit", 2, *flags)), "--rows", "30"])
-    found = json.loads(Path("run/probes/probes.json").read_text())
-    assert len(found["head"]) == len(found["positions"]) >= 1
-    assert bool(found["interventions"]) == (name in ("coconut", "codi", "soft"))
-    if data == "matmul":
-        assert list(found["linear"]) == ["AB", "BC", "CD", "ABC", "BCD", "answer"]
-        assert len(found["selectors"]) == 5 * (name == "soft") and bool(found["collapse"]) == (
-            name in ("distill", "codi")
-        )
+
+
+def test_only_a_setting_that_changes_results_changes_the_folder():
+    def folder(*flags):
+        return study_runs.folder_of(Path("study"), ["train_cot.py", "--k", "3", *flags], seed=0)
+
+    assert folder("--micro-batch", "1", "--device=cpu") == folder()
+    assert folder("--layers", "1") != folder()
+
+
+@pytest.mark.parametrize(
+    "flags, words",
+    [
+        (["--seed", 5], "--seeds"),
+        (["--resume"], "resumes by itself"),
+        (["--quick", "--preset", "paper"], "--quick or --preset"),
+        (["--tables", "none"], "invalid choice"),
+        (["--workers", 0], "at least 1"),
+    ],
+)
+def test_bad_flags_are_refused(flags, words):
+    assert words in error_of(study.main, *flags)
+
+
+# ------------------------------------------------------------------------------------------------------------- the runs
+
+
+@pytest.mark.slow
+def test_the_study_runs_resumes_and_reports_what_the_runs_hold(capsys, two_cells):
+    flags = ["--seeds", "2", "--workers", "2", *SHORT]
+    finished, nearly_finished, hardly_begun, _ = folders_left(capsys, *flags)
+    train("cot", *SHORT, out=finished)
+    train("codi", *SHORT, out=nearly_finished)
+    (nearly_finished / "results.json").unlink()
+    hardly_begun.mkdir(parents=True)
+    (hardly_begun / "test.jsonl").touch()
+    saved_at = (finished / "checkpoint.pt").stat().st_mtime_ns
+
+    study.main(["--report", *flags])
+    assert "[1/2] | not run |" in REPORT.read_text("utf-8")
+    assert ["--resume" in words for words in commands(capsys, *flags)] == [True, False, False]
+
+    study.main(flags)
+    assert (finished / "checkpoint.pt").stat().st_mtime_ns == saved_at
+    assert not commands(capsys, *flags)
+    scores = [results_of(folder)["accuracy"] for folder in (finished, hardly_begun)]
+    report = REPORT.read_text("utf-8")
+    assert f"| {statistics.fmean(scores):.1f} ± {statistics.stdev(scores):.1f}" in report
+    assert "(teacher" in report
+    assert is_png("runs/study/depth.png")
+    assert is_png("runs/study/passes.png")
+
+
+@pytest.mark.slow
+def test_a_failed_run_is_explained_and_the_others_are_reported(capsys, two_cells):
+    message = error_of(study.main, "--seeds", 1, "--workers", 2, *SHORT, "--thoughts", 2)  # CoT has no such flag
+    assert "1 of 2 runs failed" in message
+    assert "unrecognized arguments: --thoughts" in capsys.readouterr().out
+    assert "| not run | 0.0" in REPORT.read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_pictures_come_from_the_studys_own_runs(capsys):
+    flags = [*QUICK, *SMALL, "--eval-limit", "40"]
+    left_before = folders_left(capsys, "--tables", "table", "--seeds", "1", *flags)
+    pictures.main(["--out", "images", *flags])
+    left = folders_left(capsys, "--tables", "table", "--seeds", "1", *flags)
+    assert len(left_before) - len(left) == 3
+    assert all(is_png(f"images/{name}.png") for name in pictures.PICTURES)
+
+
+# ----------------------------------------------------------------------------------------------------------- the report
+
+
+def test_zero_products_and_a_rising_curve_are_told_apart(no_curves):
+    folder = train("no-cot", *SHORT, "--steps", 10)
+    records = [
+        {"answer": "[[0,0],[0,0]]", "prediction": "[[0,0],[0,0]]"},
+        {"answer": "[[0,10],[0,0]]", "prediction": "[[0,0],[0,0]]"},
+        {"answer": "[[1,0],[0,0]]", "prediction": "[[1,0],[0,0]]"},
+    ]
+    write_lines(folder / "predictions.jsonl", records)
+    curve = {6: 0, 8: 90, 9: 40, 10: 47}
+    write_lines(folder / "log.jsonl", [{"step": step, "valid": {"accuracy": score}} for step, score in curve.items()])
+
+    found = study_scores.measure(folder)
+    assert found["non_zero"] == 50
+    assert found["rise"] == 7
+    assert json.loads((folder / "study.json").read_text()) == {"non_zero": 50}
+
+
+def measured_run(name, accuracy, seconds, rise=0, **further):
+    """A folder with all that the report reads."""
+    folder = Path(name)
+    results = {"accuracy": accuracy, "baseline": {"accuracy": 12}, "passes": 7, "train_seconds": seconds, "steps": 10}
+    write_json(folder / "results.json", results)
+    write_json(folder / "study.json", further)
+    curve = [{"step": 9, "valid": {"accuracy": 0}}, {"step": 10, "valid": {"accuracy": rise}}]
+    write_lines(folder / "log.jsonl", curve)
+    return folder
+
+
+def test_the_report_gives_means_marks_and_costs():
+    def cell(method):
+        return study_plan.Cell("table", "k=3, one chain", method, (), published="9.9")
+
+    folders = {
+        cell("CODI"): [measured_run("a", 50, 30, rise=2, teacher=99), Path("not-begun")],
+        cell("CoT"): [measured_run("b", 90, 20, non_zero=80), measured_run("c", 100, 10, rise=1, non_zero=80)],
+        cell("Soft"): [Path("not-begun")],
+    }
+    study_report.write(folders, Path("out"))
+    lines = Path("out/study.md").read_text("utf-8").splitlines()
+    assert "|  | Baseline | CoT | CODI | Soft |" in lines
+    assert [line for line in lines if line.startswith("| k=3")] == [
+        "| k=3, one chain | 12.0 | 95.0 ± 7.1 | 50.0 ↑ (teacher 99) [1/2] | not run |",
+        "| k=3, one chain | 9.9 | 9.9 | 9.9 |",
+        "| k=3, one chain | 80.0 ± 0.0 |  |  |",
+        "| k=3, one chain | 7; 10 s | 7; 30 s |  |",
+    ]
+    assert is_png("out/depth.png")
+    assert not Path("out/passes.png").exists()  # it needs runs at k=4
