@@ -1,64 +1,86 @@
+"""The checks of `r_squared`, `interventions` and `distances` in tools/probe.py."""
+
+from collections.abc import Sequence
 from unittest.mock import patch
 
 import torch
-from checking import LIMITS, ROWS, check, flags_of, noise, small_batch, small_model
+from checking import LIMITS, ROWS, TOKENIZER, check, noise, small_batch, small_model
+from torch import Tensor
 
-import train_coconut
-import train_distill
-from nanocot.models.build import Solver
-from nanocot.rows.tokenizer import of_bytes
-from tools import probe
+import nanocot.train_coconut as train_coconut
+import nanocot.train_distill as train_distill
+from nanocot import Example, Settings
+from nanocot.runs.solver import Reason, Solver
+from nanocot.tools import probe
 
 
-def interventions(script):
+@torch.no_grad()
+def interventions(reason: Reason, config: Settings) -> dict:
     """A random model gets every answer wrong, so the start of each thought that it reads stands in for the score."""
     model = small_model()
 
-    def score(solver, rows, summaries):
+    def thoughts_read(solver: Solver, rows: Sequence[Example]) -> list[Tensor]:
         with patch.object(model, "embed", wraps=model.embed) as embed:
-            for question in small_batch().question, small_batch().question[:2]:  # two batches
-                solver.reason(solver.model, question, solver.args)
-        return [z[:, 0, :2] for call in embed.call_args_list for z in call.args[1]]
+            for batch in (small_batch(rows), small_batch(rows[:2])):
+                solver.reason(solver.model, batch.question, solver.config)
+        thoughts = [vectors for call in embed.call_args_list for vectors in call.args[1]]  # each [B, 1, width]
+        return [thought[:, 0, :2] for thought in thoughts]
 
-    args = flags_of(script, stages=3, thoughts_per_step=1)
-    with patch.object(probe, "score", score), torch.no_grad():
-        return probe.interventions(Solver(model, of_bytes(), LIMITS, args, script.reason), ROWS, False)
+    solver = Solver(model, TOKENIZER, LIMITS, config, reason, summaries=False)
+    with patch.object(probe, "score", thoughts_read):
+        return probe.interventions(solver, ROWS)
 
 
-@check(10, "Use the fitted rows' statistics alone, allow for a constant column, and mind the penalty.", 0.02)
-def reads_what_is_there():
+def interventions_on_coconut() -> dict:
+    return interventions(train_coconut.reason, train_coconut.Config(stages=3, thoughts_per_step=1))
+
+
+def distances() -> tuple[Tensor, Tensor]:
+    teachers = noise(3, 5, 8)
+    student = noise(5, 8)
+    return probe.distances(teachers, student)
+
+
+@check(10, "Use the fitted rows' statistics alone, allow for a constant column, and mind the penalty.", tolerance=0.02)
+def reads_what_is_there() -> Tensor:
+    fitted = 200
     x = noise(300, 20).double()
     y = 7 + x[:, :3] + noise(300, 3) * torch.tensor([0.1, 1, 3])
-    x[:, -1], y[200:, 1] = 0, y[200:, 1] + 1
-    return probe.r_squared(50 + x / 100, y, 200)
+    x[:, -1] = 0  # a constant column
+    y[fitted:, 1] += 1  # a shift that the fitted rows know nothing of
+    return probe.r_squared(50 + x / 100, y, fitted)
 
 
-@check(10, "Fit on the first rows and score on the others, against their own variance, divided by n.", 0.05)
-def finds_nothing_in_noise():
-    return probe.r_squared(noise(160, 40).double(), noise(160, 2).double(), 60)
+@check(10, "Fit on the first rows and score on the others, against their own variance, divided by n.", tolerance=0.05)
+def finds_nothing_in_noise() -> Tensor:
+    x = noise(160, 40).double()
+    y = noise(160, 2).double()
+    return probe.r_squared(x, y, 60)
 
 
-@check(5, "Score inside `watching`, once for each name. `change` has to return the thought that is to be read.")
-def zeroed_thoughts():
-    scores = interventions(train_coconut)
-    return {name: scores[name] for name in ("own", "zeroed")}
+@check(5, "Score `solver.watched(change)`, once for each name. `change` has to return the thought that is to be read.")
+def zeroed_thoughts() -> dict:
+    scores = interventions_on_coconut()
+    return {"own": scores["own"], "zeroed": scores["zeroed"]}
 
 
 @check(10, "They are the undisturbed run's thoughts, in their order, and not this run's. Which way do they move?")
-def swapped_thoughts():
-    return interventions(train_coconut)["swapped"]
+def swapped_thoughts() -> list:
+    return interventions_on_coconut()["swapped"]
 
 
 @check(5, "If `change` is never called, the run has no thoughts, and the result is {}.")
-def no_thoughts():
-    return interventions(train_distill)
+def no_thoughts() -> dict:
+    return interventions(train_distill.reason, train_distill.Config())
 
 
 @check(10, "The mean and the spread are over chains, for each row apart. The spread is a mean of Euclidean distances.")
-def distance_to_the_mean():
-    return probe.distances(noise(3, 5, 8), noise(5, 8))[0]
+def distance_to_the_mean() -> Tensor:
+    to_mean, _ = distances()
+    return to_mean
 
 
 @check(10, "Take the smallest distance over chains, for each row, in the same unit.")
-def distance_to_the_nearest_chain():
-    return probe.distances(noise(3, 5, 8), noise(5, 8))[1]
+def distance_to_the_nearest_chain() -> Tensor:
+    _, to_nearest = distances()
+    return to_nearest
