@@ -102,8 +102,7 @@ def long_chain_length(run: Run) -> int:
 
 
 def print_example(run: Run) -> None:
-    batch = run.batch(0)
-    shortened = batch.with_chain([chain[2:] for chain in batch.chain])
+    shortened = remove(run.batch(0), stage=2, smoothing=0, rng=np.random.default_rng())
     show_example("A training example at stage 2", shortened, run.tokenizer)
 
 

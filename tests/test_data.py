@@ -26,7 +26,7 @@ from nanocot.rows import files
 from nanocot.rows.batches import gives_away
 from nanocot.rows.examples import key
 from nanocot.rows.limits import Limits
-from nanocot.runs.parsing import load_task
+from nanocot.runs.data import load_task
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 

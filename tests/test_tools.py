@@ -32,7 +32,7 @@ from torch.testing import assert_close
 
 import nanocot
 from nanocot import Example, encode
-from nanocot.runs.parsing import load_task
+from nanocot.runs.data import load_task
 from nanocot.tools import (
     ask,
     benchmark,

@@ -25,10 +25,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("question", help="or - to read it from standard input")
     parser.add_argument("--device", default="auto", help="cpu, cuda or mps (cuda if there is one, else cpu)")
+    parser.add_argument("--model", help="the new place of the run's base model, if it has moved")
     given = parser.parse_args(argv)
 
     question = standard_input() if given.question == "-" else given.question
-    run = nanocot.load(given.run, given.device)
+    run = nanocot.load(given.run, given.device, given.model)
     print(run.output(question))
 
 

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nanocot import InputError, Positive, command
+from nanocot.models.hub import GPT2
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.tools import benchmark_decode, benchmark_loss, benchmark_train
 
-GPT2 = "openai-community/gpt2"
 LOSS_TOKENS = 8192
 
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nanocot.loss import fused_cross_entropy
+from nanocot.models import kernels
 from nanocot.process import join
 from nanocot.tools import benchmark_meter
 
@@ -24,7 +25,7 @@ class Timing:
 
 
 def fused(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
-    return fused_cross_entropy(hidden, head, targets, 1 / len(targets))
+    return fused_cross_entropy(hidden, head, targets, 1 / len(targets), kernels.linear)
 
 
 def plain(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:

@@ -40,9 +40,9 @@ def method_of(paradigm: str, script: ModuleType, config: Any) -> Method:
 
     loss = partial(script.loss, config=config)
     if paradigm == "codi":
-        return Method(paradigm, Batch.without_giveaway, loss, config.thoughts)
+        return Method(paradigm, partial(Batch.without_last_step, when=config.drop_last), loss, config.thoughts)
     if paradigm == "distill":
-        return Method(paradigm, Batch.without_giveaway, loss)
+        return Method(paradigm, partial(Batch.without_last_step, when=config.drop_last), loss)
     if paradigm == "no-cot":
         return Method(paradigm, Batch.without_chain, loss)
     return Method(paradigm, lambda batch: batch, loss)
@@ -88,7 +88,7 @@ class Ours:
 
         optimizer.sum_gradient_over_processes()
         gradient_norm = optimizer.clip_gradient(config.clip)
-        optimizer.scale_learning_rate(trapezoid(step, config.steps))
+        optimizer.set_learning_rate(trapezoid(step, config.steps))
         optimizer.step()
         optimizer.zero_grad()
         run.record_step(batch, gradient_norm)

@@ -15,19 +15,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 import nanocot
 from nanocot import InputError, command, say
 from nanocot.model import Transformer
+from nanocot.models import hub
 from nanocot.models.families import hub_names
-from nanocot.models.hub import fetch
+from nanocot.runs.build import base_model
 from nanocot.runs.flags import Parser
 from nanocot.runs.solver import Solver
 
-BASE_FILES = [
-    "model*.safetensors",
-    "model.safetensors.index.json",
-    "tokenizer*",
-    "vocab.json",
-    "merges.txt",
-    "special_tokens_map.json",
-]
 THOUGHTS_FILE = "thoughts.safetensors"
 
 
@@ -62,16 +55,16 @@ def save_thought_modules(model: Transformer, out: Path) -> None:
     save_file(weights, out / THOUGHTS_FILE)
 
 
-def export(folder: Path, out: Path) -> None:
+def export(folder: Path, out: Path, model_at: str | None = None) -> None:
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty")
-    solver = nanocot.load(folder, device="cpu").solver
+    solver = nanocot.load(folder, device="cpu", model=model_at).solver
     if solver.config.model == "tiny":
         raise InputError(f"{folder} trained the tiny model, which has no counterpart in transformers")
 
-    base = fetch(solver.config.model, BASE_FILES)
-    save_model(solver.model, base, out)
-    save_tokenizer(base, out)
+    base = base_model(solver.config)
+    save_model(solver.model, hub.with_weights(base), out)
+    save_tokenizer(hub.with_tokenizer(base), out)
     if has_thoughts(solver):
         save_thought_modules(solver.model, out)
         say("This run answers through thoughts, which transformers' generate does not make; tools/ask.py does.")
@@ -83,8 +76,9 @@ def main(argv: list[str] | None = None) -> None:
     parser = Parser(__doc__)
     parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("out", type=Path, help="a new folder")
+    parser.add_argument("--model", help="the new place of the run's base model, if it has moved")
     given = parser.parse_args(argv)
-    export(given.run, given.out)
+    export(given.run, given.out, given.model)
 
 
 if __name__ == "__main__":

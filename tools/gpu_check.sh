@@ -18,7 +18,7 @@ import sys
 
 from nanocot import DataSettings, command
 from nanocot.models import pretrained
-from nanocot.runs.parsing import load_task
+from nanocot.runs.data import load_task
 
 with command():
     pretrained.load(sys.argv[1])

@@ -15,7 +15,8 @@ from transformers import AutoModelForCausalLM
 
 from nanocot import Batch, InputError, Settings
 from nanocot.model import BOT, EOT, Tokens, Transformer
-from nanocot.models.hub import fetch
+from nanocot.models import hub
+from nanocot.runs.build import base_model
 
 IGNORED = -100  # a target that F.cross_entropy gives no loss
 
@@ -32,14 +33,14 @@ class Past:
 class Written:
     chain_loss: Tensor  # CE, summed over the rows
     answer_loss: Tensor
-    answer_start: Tensor  # [B, width] the hidden state at ####
+    answer_start: Tensor  # [B, width] the hidden state that predicts the answer's first real token
 
 
 def load(config: Settings, ours: Transformer, device: torch.device) -> Any:
     """With the markers and the projection of `ours`. LoRA starts as no change, so the two compute the same."""
     if config.dropout is not None:
         raise InputError("the peer keeps the checkpoint's own dropout, so leave out --dropout")
-    folder = fetch(config.model, ["model*.safetensors", "model.safetensors.index.json"])
+    folder = hub.with_weights(base_model(config))
     base = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, config.precision))
     lora = peft.LoraConfig(
         r=config.lora_rank,
@@ -123,10 +124,11 @@ def write(model: Any, prompts: Tokens, batch: Batch, past: Past | None = None) -
 
     starts = torch.tensor(answer_starts).to(model.device, non_blocking=True)
     in_answer = torch.arange(ids.shape[1], device=model.device) >= starts[:, None]
+    aligned = starts + torch.tensor(batch.lead_in).to(model.device, non_blocking=True)
     return Written(
         chain_loss=losses.masked_fill(in_answer, 0).sum(),
         answer_loss=losses.masked_fill(~in_answer, 0).sum(),
-        answer_start=hidden[torch.arange(len(batch)), starts].float(),
+        answer_start=hidden[torch.arange(len(batch)), aligned].float(),
     )
 
 

@@ -17,9 +17,11 @@ from torch import Tensor
 import nanocot
 from nanocot import Example, TrainedRun, bounded, command, lookup, say
 from nanocot.eval import score
+from nanocot.rows.limits import those_that_fit
 from nanocot.runs.build import make_model
+from nanocot.runs.data import load_task
 from nanocot.runs.flags import Parser, add_flags
-from nanocot.runs.parsing import load_task
+from nanocot.runs.settings import data_or_path
 from nanocot.runs.solver import Solver
 from nanocot.storage import write_json
 from nanocot.tools import probe_report, probe_rows, probe_selectors, probe_states
@@ -31,6 +33,8 @@ FEWEST_ROWS = 20  # that a linear probe is fitted on, and that it is scored on
 class Options:
     rows: Annotated[int, bounded(int, 2)] = 1000  # to score; twice as many fit the linear probes
     out: Path | None = None  # the folder to write into (RUN/probes)
+    data: Annotated[str, data_or_path] | None = None  # the new place of the run's data, if it has moved
+    model: str | None = None  # the same for its base model
     device: str = "auto"  # cpu, cuda or mps; auto is cuda if there is one, else cpu
 
 
@@ -117,7 +121,7 @@ def distances(teachers: Tensor, student: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def collapse(solver: Solver, rows: Sequence[Example]) -> dict:
-    """Compare states at ####: the teacher's under each chain, and the student's."""
+    """Compare states where the answer starts: the teacher's under each chain, and the student's."""
     usual_count = statistics.median_low(len(row.chains) for row in rows)
     count = min(usual_count, probe_rows.MOST_CHAINS)
     rows = probe_rows.with_distinct_chains(rows, count)
@@ -159,8 +163,9 @@ def probe(run: TrainedRun, row_count: int) -> dict:
     config = replace(run.config, eval_batch=max(run.config.eval_batch, 16))  # thoughts are swapped within a batch
     solver = replace(run.solver, config=config)
     task = load_task(config)
-    fit_rows = task.train[: 2 * row_count]
-    rows = task.valid[:row_count]
+    cut_to = solver.limits.question if solver.summaries else None
+    fit_rows = those_that_fit("training", task.train[: 2 * row_count], solver.tokenizer, solver.limits.row, cut_to)
+    rows = those_that_fit("validation", task.valid[:row_count], solver.tokenizer, solver.limits.row, cut_to)
 
     all_rows = [*fit_rows, *rows]
     targets = [probe_rows.values(row) for row in all_rows]
@@ -191,7 +196,9 @@ def main(argv: list[str] | None = None) -> None:
     options = Options(**given)
     out = options.out or folder / "probes"
 
-    found = probe(nanocot.load(folder, options.device), options.rows)
+    run = nanocot.load(folder, options.device, options.model)
+    run.config.data = options.data or run.config.data
+    found = probe(run, options.rows)
     write_json(out / "probes.json", found)
     probe_report.show(found, out)
     say(f"\nThe numbers and pictures are in {out}.")

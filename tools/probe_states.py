@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nanocot import Batch, Example, encode
+from nanocot.loss import answer_start
 from nanocot.model import BOT, EOT, State
 from nanocot.runs.solver import Solver
 
@@ -66,20 +67,23 @@ def position_names(solver: Solver, row: Example) -> list[str]:
 
 
 def student_states(solver: Solver, rows: Sequence[Example]) -> Tensor:
-    """[rows, width] at ####, as at inference."""
+    """[rows, width] where the answer starts, after the method's own reasoning."""
 
     def states_of(part: Batch) -> Tensor:
-        return solver.reason(solver.model, part.question, solver.config).last
+        at_sep = solver.reason(solver.model, part.question, solver.config)
+        after_sep = [answer[1:] for answer in part.answer]
+        return answer_start(solver.model.read(after_sep, after=at_sep), part)
 
     return by_part(solver, rows, states_of)
 
 
 def teacher_states(solver: Solver, rows: Sequence[Example]) -> Tensor:
-    """[rows, width] at ####, after each row's first chain."""
-    model = solver.model
+    """[rows, width] where the answer starts, after each row's first chain."""
+    drop_last = getattr(solver.config, "drop_last", "giveaway")
 
     def states_of(part: Batch) -> Tensor:
-        return model.read(part.question, part.without_giveaway().chain, model.sep).last
+        chain = part.without_last_step(drop_last).chain
+        return answer_start(solver.model.read(part.question, chain, part.answer), part)
 
     return by_part(solver, rows, states_of)
 

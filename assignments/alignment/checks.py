@@ -12,7 +12,7 @@ from nanocot.loss import Terms
 from nanocot.model import State, Transformer
 
 KINDS = ("l2", "l2-layers", "codi")
-POSITION = "It is the state at #### itself, the first token of batch.answer."
+POSITION = "It is the state batch.lead_in tokens after ####, the first token of batch.answer."
 
 
 def student_and_teacher(model: Transformer, batch: Batch) -> tuple[State, State]:
