@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import CPU, SCRIPTS, SMALL, error_of, log_of, results_of, steps_of, train, watching
+from oracle import write_rows
 from torch.testing import assert_close
 
 from nanocot import eval as evaluation
@@ -18,7 +19,7 @@ from nanocot.runs.folder import chosen_weights, read_checkpoint
 LOOPS = ["no-cot", "icot", "distill", "coconut", "codi", "soft"]
 WITH_STAGES = ["icot", "coconut", "soft"]
 
-ROWS = ["--k", 4, "--train-size", 40, "--batch-size", 4, "--eval-limit", 2]
+ROWS = ["--data", "rows", "--model", "tiny", "--batch-size", 3]
 FLAGS = [*ROWS, *SMALL, *CPU, "--chains", "all", "--dropout", 0.1, "--steps", 12, "--warm-up", 0.25, "--evals", 2]
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
 
@@ -29,6 +30,11 @@ def numbers_of(line):
 
 def python_and_numpy_states():
     return random.getstate(), np.random.get_state()[1].tolist()
+
+
+@pytest.fixture(autouse=True)
+def rows(own_folders):
+    write_rows("rows")
 
 
 @pytest.fixture

@@ -67,15 +67,16 @@ COCONUT = "--stages 2 --thoughts-per-step 2 --final-share 0.25"
 TAUGHT = "--weight 0.7 --teacher-weight 0.4"
 SOFT = "--rounds 2 --slots 5"  # some steps are padded, and some are cut
 COCONUT_LAST = partial(Oracle.coconut, replaced=2, last=True)
-SOFT_STEPS = [Step(partial(Oracle.soft, own_thoughts=False)), Step(partial(Oracle.soft, own_thoughts=True))]
+SOFT_STEPS = [Step(partial(Oracle.soft, own_thoughts=False))] * 2 + [Step(partial(Oracle.soft, own_thoughts=True))]
 
+# Each has four steps or more, so that its learning rate falls.
 METHODS = {
-    "cot": Case("cot", "", [Step(Oracle.cot)] * 2),
-    "no-cot": Case("no-cot", "", [Step(Oracle.no_cot)] * 2),
+    "cot": Case("cot", "", [Step(Oracle.cot)] * 3),
+    "no-cot": Case("no-cot", "", [Step(Oracle.no_cot)] * 3),
     "icot": Case("icot", ICOT, icot_steps(resets=[1, 2, 3])),
-    "distill": Case("distill", TAUGHT, [Step(Oracle.distill)] * 2),
+    "distill": Case("distill", TAUGHT, [Step(Oracle.distill)] * 3),
     "coconut": Case("coconut", COCONUT, coconut_steps()),
-    "codi": Case("codi", f"{TAUGHT} --thoughts 3", [Step(Oracle.codi)] * 2),
+    "codi": Case("codi", f"{TAUGHT} --thoughts 3", [Step(Oracle.codi)] * 3),
     "soft": Case("soft", SOFT, SOFT_STEPS),
 }
 VARIANTS = {
@@ -183,7 +184,10 @@ def test_each_step_under_a_scripts_own_flags(name):
     check_against_the_oracle(CASES[name], TINY, micro_batches=[3])
 
 
-@pytest.fixture(scope="module", params=SHAPES)
+FAMILIES = [family if family == "gpt2" else pytest.param(family, marks=pytest.mark.slow) for family in SHAPES]
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
 def family_folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     random_model(request.param, folder, vocab=small_tokenizer(folder))
