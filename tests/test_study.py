@@ -140,10 +140,15 @@ def test_a_failed_run_is_explained_and_the_others_are_reported(capsys, two_cells
 @pytest.mark.slow
 def test_the_pictures_come_from_the_studys_own_runs(capsys):
     flags = [*QUICK, *SMALL, "--eval-limit", "40"]
-    left_before = folders_left(capsys, "--tables", "table", "--seeds", "1", *flags)
+    table_1 = ["--tables", "table", "--seeds", "1", *flags]
+    before = commands(capsys, *table_1)
+    for _, script, *own_flags in before:
+        if script == "train_codi.py" and own_flags[:2] == ["--k", "3"]:
+            lookup.script("train_codi").main(own_flags)
+
     pictures.main(["--out", "images", *flags])
-    left = folders_left(capsys, "--tables", "table", "--seeds", "1", *flags)
-    assert len(left_before) - len(left) == 3
+    assert capsys.readouterr().out.count("  done  ") == 1  # Implicit CoT's run, which was not there yet
+    assert len(commands(capsys, *table_1)) == len(before) - 3
     assert all(is_png(f"images/{name}.png") for name in pictures.PICTURES)
 
 

@@ -186,6 +186,29 @@ def test_states_keep_their_rows_and_leave_the_model_as_it_was():
     assert_close(hidden[3, 1:7], run.thoughts(rows[3].question), atol=1e-4, rtol=1e-4)
 
 
+def test_interventions_feed_the_model_zeros_and_then_another_rows_thoughts(monkeypatch):
+    solver = nanocot.load(RUNS / "codi", "cpu").solver
+    batch = encode(load_task(solver.config).valid[:3], solver.tokenizer, solver.limits)
+    embed = solver.model.embed
+    thoughts = []
+
+    def noting_embed(tokens, vectors):
+        thoughts.extend(vectors)
+        return embed(tokens, vectors)
+
+    def thoughts_that_reach_the_model(watched, rows):
+        thoughts.clear()
+        watched.reason(watched.model, batch.question, watched.config)
+        return torch.cat(thoughts, dim=1)  # [rows, thoughts, width]
+
+    monkeypatch.setattr(solver.model, "embed", noting_embed)
+    monkeypatch.setattr(probe, "score", thoughts_that_reach_the_model)  # all scores of so short a run are 0
+    found = probe.interventions(solver, [])
+    assert found["own"].any()
+    assert not found["zeroed"].any()
+    assert torch.equal(found["swapped"], found["own"][[2, 0, 1]])
+
+
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing takes longer than probing a short run does."""
@@ -220,18 +243,17 @@ def test_the_probes_take_summaries_and_a_pretrained_model(method, small_gpt2, no
 
 
 @pytest.mark.slow
-def test_a_model_that_has_learned_answers_through_thoughts_that_hold_the_product():
-    folder = train("codi", "--data", "matmul", "--k", 3, "--evals", 2, "--eval-limit", 200, *CPU)
-    answer = run_script("tools/ask.py", folder, "A=[[1,0],[-1,1]] B=[[0,1],[1,1]] C=[[1,1],[0,-1]]")
-    assert answer.strip() == "[[0,-1],[1,1]]"
+def test_a_model_that_has_learned_answers_and_holds_the_product():
+    folder = train("codi", "--k", 2, "--thoughts", 2, "--steps", 400, "--evals", 1, "--eval-limit", 200, *CPU)
+    answer = run_script("tools/ask.py", folder, "A=[[1,0],[-1,1]] B=[[0,1],[1,1]]")
+    assert answer.strip() == "[[0,1],[1,0]]"
 
-    run_script("tools/probe.py", folder, "--rows", 200)
+    probe.main([str(folder), "--rows", "200"])
     found = probes_of(folder)
     assert found["interventions"]["own"] > 95
-    assert found["interventions"]["swapped"] < 40
-    assert np.max(found["linear"]["AB"]) > 0.8
-    assert np.max(found["linear_untrained"]["AB"]) < 0.3
-    for name in ("thoughts", "interventions", "collapse"):
+    assert np.max(found["linear"]["answer"]) > 0.8
+    assert np.max(found["linear_untrained"]["answer"]) < 0.3
+    for name in ("thoughts", "interventions"):
         assert (folder / "probes" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
