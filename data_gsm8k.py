@@ -48,9 +48,12 @@ PAPER = {
 
 def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
     """For any questions and answers: the user's own get the same defaults."""
-    if paper:
-        return Task(train, valid, test, defaults={"model": GPT2}, preset=PAPER)
-    return Task(train, valid, test, defaults={"model": GPT2, "valid_limit": 200})
+    if not paper:
+        return Task(train, valid, test, defaults={"model": GPT2, "valid_limit": 200})
+    preset = dict(PAPER)
+    if "model_written_by" in train[0].unused:  # the chain writer has left the last step out already
+        del preset["drop_last"]
+    return Task(train, valid, test, defaults={"model": GPT2}, preset=preset)
 
 
 def load(config: DataSettings) -> Task:

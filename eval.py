@@ -11,6 +11,7 @@ import math
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -25,9 +26,11 @@ from nanocot.model import State, Transformer
 from nanocot.process import RANK, gather, join
 from nanocot.rows.files import read_predictions
 from nanocot.rows.limits import count_shortened, question_fits, with_room_for_answers, with_room_for_chains
+from nanocot.runs import seen
 from nanocot.runs.curves import plot_curves
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.folder import read_config, training_record
+from nanocot.runs.lock import locked
 from nanocot.runs.run import Validation
 from nanocot.runs.scored_rows import other_data, own_test_rows, rows_to_score
 from nanocot.runs.settings import Precision, model_or_path
@@ -178,6 +181,7 @@ def score_on_test(run: Run) -> None:
     """Score the model's present weights on the test rows, and write the results and the curves."""
     records, costs = evaluate(run.solver.for_inference(), run.task.test)
     if RANK == 0:
+        run.log.check_folder()
         results = report.results_of(records, read_config(run.folder)["guess"])
         results |= costs | training_record(run.folder)
         plot_curves(run.log.lines(), run.solver.metric, run.warm_up_steps, run.folder / "curves.png")
@@ -212,6 +216,8 @@ def score_run(folder: Path, options: Options, data_flags: dict, device: torch.de
         rows, guess = rows_to_score(other_data(own_settings, data_flags))
     else:
         rows, guess = own_test_rows(folder)
+    if options.eval_limit and options.eval_limit > len(rows) and not data_flags:
+        say(f"The run stored {len(rows):,} test rows. For more, name its data with --data.")
     rows = rows[: options.eval_limit]
 
     wanted = {"eval_batch": options.eval_batch, "precision": options.precision}
@@ -223,37 +229,23 @@ def score_run(folder: Path, options: Options, data_flags: dict, device: torch.de
     if solver.summaries:
         count_shortened("test", rows, solver.tokenizer, solver.limits)
     records, costs = evaluate(solver, rows)
-    return records, costs | training_record(folder), guess
+    overlap = {"trained_on": len(seen.trained_on(rows, folder))}
+    return records, costs | training_record(folder) | overlap, guess
 
 
 def score_file(path: Path, options: Options, data_flags: dict) -> Scored:
     rows, guess = rows_to_score(DataSettings(**data_flags))
+    predictions = read_predictions(path, len(rows), options.eval_limit)
     rows = rows[: options.eval_limit]
-    predictions = read_predictions(path, len(rows))
     records = [report.record_of(row, {"prediction": text}) for row, text in zip(rows, predictions, strict=True)]
     return records, {}, guess
 
 
-@command()
-def main(argv: list[str] | None = None) -> None:
-    parser = Parser(__doc__)
-    parser.add_argument("run", nargs="?", type=Path, help="a run folder")
-    add_flags(parser, Options)
-    add_flags(parser, DataSettings)
-    given = vars(parser.parse_args(argv))
-    folder = given.pop("run")
-    data_flags = {each.name: given.pop(each.name) for each in fields(DataSettings) if each.name in given}
-    options = Options(**given)
-
-    if bool(folder) == bool(options.predictions) or (options.predictions and "data" not in data_flags):
-        parser.error("give a run folder, or else --predictions and --data")
+def score_and_report(folder: Path, options: Options, data_flags: dict) -> None:
     taken = ("results.json", "predictions.jsonl", "config.json")
     if options.out and any((options.out / name).exists() for name in taken):
         raise InputError(f"{options.out} already holds a run or its results; name another --out")
-    if options.out and options.out.is_file():
-        raise InputError(f"--out {options.out} is a file, and results need a folder")
     device = join(options.device)
-
     if options.predictions:
         records, costs, guess = score_file(options.predictions, options, data_flags)
     else:
@@ -270,6 +262,25 @@ def main(argv: list[str] | None = None) -> None:
     if options.out:
         report.save(records, results, options.out)
     report.show(records, results)
+
+
+@command()
+def main(argv: list[str] | None = None) -> None:
+    parser = Parser(__doc__)
+    parser.add_argument("run", nargs="?", type=Path, help="a run folder")
+    add_flags(parser, Options)
+    add_flags(parser, DataSettings)
+    given = vars(parser.parse_args(argv))
+    folder = given.pop("run")
+    data_flags = {each.name: given.pop(each.name) for each in fields(DataSettings) if each.name in given}
+    options = Options(**given)
+
+    if bool(folder) == bool(options.predictions) or (options.predictions and "data" not in data_flags):
+        parser.error("give a run folder, or else --predictions and --data")
+    if options.out and options.out.is_file():
+        raise InputError(f"--out {options.out} is a file, and results need a folder")
+    with locked(options.out) if options.out else nullcontext():
+        score_and_report(folder, options, data_flags)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,10 @@ class TrainedRun:
         self.folder = folder
         self.solver = solver  # the model, its tokenizer and its method's `reason`
 
+    def __fspath__(self) -> str:
+        """So it can stand for its folder, as in `init_from=run`."""
+        return str(self.folder)
+
     def __repr__(self) -> str:
         return f"nanocot.load({str(self.folder)!r})"
 

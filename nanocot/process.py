@@ -1,11 +1,12 @@
 """This process as its user meets it: its place among the others under torchrun, what it prints, and how it fails."""
 
+import errno
 import io
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 import torch
@@ -42,7 +43,9 @@ class Outlasting:
     def if_the_reader_left(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, or a closed terminal
+                raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
 
 
@@ -99,3 +102,9 @@ def say(text: str) -> None:
     if RANK == 0:
         tqdm.write(text)
         sys.stdout.flush()
+
+
+def own_random_numbers() -> AbstractContextManager:
+    """Making or training a model seeds PyTorch. After this block, the caller's random numbers go on as before."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(gpus)

@@ -16,6 +16,10 @@ from nanocot import eval as evaluation
 from nanocot.models import pretrained
 from nanocot.storage import read_lines
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores, and so do the processes that they start
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 ROOT = Path(__file__).resolve().parents[1]
 STORED = ROOT / "tests" / "stored"
 SHARED = ROOT.parent / "shared" / "data"

@@ -40,7 +40,8 @@ def write_rows(folder="rows"):
 
 def aligned_after_sep(answer_pieces):
     """How many tokens after #### the aligned state lies, given the text of each of the answer's tokens."""
-    return 0
+    real = [i for i, piece in enumerate(answer_pieces) if piece.strip(" [({")]
+    return real[0] if real else len(answer_pieces) - 1
 
 
 class Bytes:

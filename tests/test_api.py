@@ -163,8 +163,8 @@ def test_only_a_run_with_chosen_weights_loads(stored):
 @pytest.mark.parametrize(
     "config, message",
     [
-        ("{", "not a run folder"),
-        ("[1, 2]", "not a run folder"),
+        ("{", "is damaged"),
+        ("[1, 2]", "is damaged"),
         ('{"model_type": "gpt2"}', "not a run folder"),
         ('{"format": "pt"}', "not a run folder"),
         ('{"format": 999}', "update"),

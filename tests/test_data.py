@@ -55,13 +55,9 @@ def test_a_question_too_long_for_the_context_is_never_trained_on():
     records = [{"question": f"{i}+1?", "steps": ["so"], "answer": str(i + 1)} for i in range(12)]
     too_long = {"question": "x" * 400, "steps": [], "answer": "1"}
     data = write_folder("rows", [too_long, *records])
-    try:
-        with watching("cot") as watched:
-            train("cot", "--data", data, *TINY, "--context", 400)
-    except SystemExit as refusal:
-        assert "train.jsonl, line 1 takes 402 tokens" in refusal.code
-    else:
-        assert len(watched.run.batch(0)) == 4
+    with watching("cot") as watched:
+        train("cot", "--data", data, *TINY, "--context", 400)
+    assert len(watched.run.batch(0)) == 4
 
 
 def test_a_long_dialogue_is_shortened_and_its_summary_is_not(capsys):
@@ -165,7 +161,7 @@ def test_the_real_gsm8k_files_have_their_checksums_and_agree():
 
     original = task_of(SHARED / "gsm8k")
     assert len(original.train) + len(original.valid) == 7473
-    assert len(original.valid) == pytest.approx(500, rel=0.15)
+    assert len(original.valid) == pytest.approx(747, rel=0.15)
     assert len(original.test) == 1319
 
     augmented, _ = files.read(SHARED / "gsm8k_aug/test.txt")

@@ -266,6 +266,11 @@ def test_the_first_command_reaches_99_and_python_gets_the_right_answer_from_it()
     assert json.loads(names["answer"]) == product_of(names["question"])
     assert names["thoughts"].shape == (4, 64)
 
+    output_of(sys.executable, ROOT / "tools/probe.py", folder, "--rows", "200")
+    found = json.loads((folder / "probes" / "probes.json").read_text())
+    assert found["interventions"]["own"] > 95
+    assert found["interventions"]["swapped"] < 40
+
 
 def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     short_train = partial(nanocot.train, steps=4, batch_size=4, eval_limit=4, evals=1, train_size=20)
@@ -280,6 +285,11 @@ def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     assert run.ask(record["question"]).startswith(record["prediction"])
     assert isinstance(names["answer"], str)
     assert names["thoughts"].shape == (4, 64)
+
+    output_of(sys.executable, ROOT / "tools/probe.py", folder, "--rows", "200")
+    found = json.loads((folder / "probes" / "probes.json").read_text())
+    assert found["interventions"]["own"] > 95
+    assert found["interventions"]["swapped"] < 40
     assert "this model knows MATMUL" in capsys.readouterr().out.splitlines()[-1]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import CPU, GPT2, SMOL, results_of, write_sums
+from conftest import CPU, GPT2, SMOL, error_of, results_of, write_sums
 
 import nanocot
 from nanocot import Example, Task, data_matmul, train_codi, train_cot, train_icot, train_soft
@@ -80,6 +80,21 @@ def test_outside_predictions_are_scored_on_the_rows_that_the_data_flags_name():
     assert results_of("scored")["accuracy"] == 100
 
 
+def test_outside_predictions_may_be_a_predictions_file_and_may_not_have_several_columns():
+    Path("rows.csv").write_text("question,answer\na,TRUE\nb,5\nc,x\n")
+    Path("theirs.jsonl").write_text('{"prediction": true}\n{"prediction": "+5"}\n{"prediction": "y"}\n')
+    scoring.main(["--predictions", "theirs.jsonl", "--data", "rows.csv", "--eval-limit", "2", "--out", "scored"])
+    assert results_of("scored")["accuracy"] == 100
+    Path("theirs.csv").write_text("a,TRUE\nb,5\nc,x\n")
+    assert "several columns" in error_of(scoring.main, "--predictions", "theirs.csv", "--data", "rows.csv")
+
+
+def test_a_list_of_answers_beside_a_label_is_not_taken_for_references():
+    Path("rows.jsonl").write_text('{"question": "q", "answers": ["red", "green"], "label": "red"}\n')
+    with pytest.raises(nanocot.InputError, match=r"--fields question=question\+answers,answer=label"):
+        files.read(Path("rows.jsonl"))
+
+
 def test_any_reference_counts():
     flags = ["--predictions", INPUTS / "references.pred", "--data", INPUTS / "references.jsonl", "--out", "scored"]
     scoring.main([str(flag) for flag in flags])
@@ -131,3 +146,12 @@ def test_the_papers_preset_drops_every_last_step(flags, kept):
     row = Example("Is 3 a trog?", [["3 is a blip.", "Every blip is a trog."]], "3 is a trog.")
     batch = nanocot.encode([row, replace(row, chains=[[]])], of_bytes(), LIMITS)
     assert [len(steps) for steps in batch.without_last_step(config.drop_last).steps] == [kept, 0]
+
+
+def test_the_papers_preset_takes_no_second_step_from_model_written_chains():
+    rows, _ = files.read(Path(write_sums("a.jsonl")))
+    files.write(Path("written.jsonl"), [replace(row, unused={"model_written_by": "m"}) for row in rows], False)
+    config, _ = nanocot.parse(
+        train_codi.__file__, None, train_codi.Config, ["--data", "written.jsonl", "--preset", "paper"]
+    )
+    assert config.drop_last == "giveaway"

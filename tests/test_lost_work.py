@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from conftest import CPU, QUICK, STORED, error_of, launch, results_of
 import nanocot
 from nanocot import train_cot
 from nanocot.runs import start
+from nanocot.runs.folder import read_checkpoint
 from nanocot.runs.lock import locked
 from nanocot.runs.run import Run
 
@@ -77,6 +79,29 @@ def test_a_run_stopped_while_it_starts_can_be_begun_again_or_resumed(owner, name
     train_cot.main(["--out", "run", *(["--resume"] if again == "--resume" else SMALL)])
     train_cot.main([*SMALL, "--out", "unbroken"])
     assert Path("run/log.jsonl").read_text() == Path("unbroken/log.jsonl").read_text()
+
+
+def test_a_run_whose_folder_is_moved_does_not_write_into_the_one_that_takes_its_name(monkeypatch):
+    def move(run):
+        Path("run").rename("moved")
+        Path("run").mkdir()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "stop_if_interrupted", move)
+        assert "was moved" in error_of(train_cot.main, *SMALL, "--out", "run")
+    assert not list(Path("run").glob("*"))
+    train_cot.main(["--out", "moved", "--resume"])
+    assert results_of("moved")["steps"] == 6
+
+
+@posix_only
+def test_a_closed_terminal_saves_the_run(monkeypatch):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    monkeypatch.setattr(train_cot, "seed_dropout", lambda seed, step: step == 2 and signal.raise_signal(signal.SIGHUP))
+    with pytest.raises(SystemExit):
+        train_cot.main([*SMALL, "--out", "run"])
+    signal.signal(signal.SIGHUP, before)
+    assert read_checkpoint(Path("run"))["step"] == 3
 
 
 def test_a_refused_run_leaves_no_folder():

@@ -121,6 +121,9 @@ def test_a_run_of_format_1_finds_gpt2_by_its_short_name_and_not_in_a_folder_of_t
     for added in ("model_revision", "model_sha256", "rows_format", "fields"):
         del config["settings"][added]
     Path("run/config.json").write_text(json.dumps(config))
+    checkpoint = torch.load("run/checkpoint.pt")
+    del checkpoint["trained_with"]
+    torch.save(checkpoint, "run/checkpoint.pt")
     Path("gpt2").mkdir()
     assert nanocot.load("run").output("2?") == expected
 
@@ -170,7 +173,30 @@ def test_starting_from_a_run_does_not_test_on_a_borrowed_row_that_it_trained_on(
     train, valid, _ = splits.split(rows)
     files.write(Path("after.jsonl"), train + valid, False)
     train_cot.main([*SHORT, *TINY, "--data", "before.jsonl", "--out", "first"])
-    assert "may have trained on" in error_of(train_cot.main, *TINY, "--data", "after.jsonl", "--init-from", "first")
+    assert "trained on 1 of the 1" in error_of(train_cot.main, *TINY, "--data", "after.jsonl", "--init-from", "first")
+
+
+def test_rows_that_were_trained_on_are_known_again_however_they_are_spaced_or_split(capsys):
+    train_cot.main([*SHORT, *TINY, "--data", write_folder("rows"), "--out", "first"])
+    Path("other.jsonl").write_text(Path(write_sums("other.jsonl", 60)).read_text().replace("What is", "Find"))
+    train_cot.main([*SHORT, *TINY, "--data", "other.jsonl", "--init-from", "first", "--out", "second"])
+    Path("rows/test.jsonl").write_text(Path("rows/train.jsonl").read_text().replace(" + ", "+"))
+    assert "trained on 24 of the 24" in error_of(train_cot.main, *TINY, "--data", "rows", "--init-from", "second")
+
+    scoring.main(["first", "--data", "all.jsonl", "--out", "scored"])
+    assert results_of("scored")["trained_on"] == 24
+    assert "not a held-out score" in capsys.readouterr().out
+    assert "name other rows with --data" in error_of(scoring.main, "second", "--train-size", "5")
+
+
+def test_files_of_a_run_that_do_not_belong_together_are_refused():
+    flags = [*SHORT, *TINY, "--data", write_folder("rows")]
+    train_cot.main([*flags, "--out", "run"])
+    train_cot.main([*flags, "--seed", "1", "--out", "other"])
+    shutil.copy("run/checkpoint.pt", "other")
+    assert "trained with seed 0, but config.json says 1" in error_of(scoring.main, "other")
+    Path("run/test.jsonl").write_text(Path("run/test.jsonl").read_text().split("\n", 1)[1])
+    assert "has 2 rows of the run's 3" in error_of(scoring.main, "run")
 
 
 def test_starting_from_a_run_of_format_1_keeps_its_split_or_is_refused():

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from conftest import QUICK, ROOT, SCRIPTS, SMALL, results_of, settings_of, steps_of, train, write_sums
+from conftest import QUICK, ROOT, SCRIPTS, SMALL, STORED, results_of, settings_of, steps_of, train, write_sums
 
 import nanocot
 from nanocot import lookup, parse
@@ -172,7 +172,7 @@ SHARED_FLAGS = {
     "--valid-limit": (None, 8),
     "--eval-batch": (500, 6),
     "--train-size": (None, 11),
-    "--init-from": (None, "other-run"),
+    "--init-from": (None, str(STORED / "format-1" / "codi")),
     "--out": (None, "new-run"),
     "--resume": (False, True),
 }

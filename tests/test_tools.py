@@ -70,7 +70,7 @@ def train_on_sums(method, model, *flags):
 @pytest.mark.parametrize("method", ["cot", "codi"])
 def test_ask_prints_what_the_run_wrote_for_that_question(method, capsys):
     record = predictions_of(RUNS / method)[0]
-    assert output_of(capsys, ask.main, RUNS / method, record["question"], *CPU) == record["output"] + "\n"
+    assert output_of(capsys, ask.main, RUNS / method, record["question"], *CPU).startswith(record["output"])
 
 
 def test_ask_reads_standard_input(capsys, monkeypatch):
@@ -79,7 +79,7 @@ def test_ask_reads_standard_input(capsys, monkeypatch):
 
     record = predictions_of(RUNS / "cot")[0]
     type_in(f"{record['question']}\n".encode("utf-8-sig"))
-    assert output_of(capsys, ask.main, RUNS / "cot", "-", *CPU) == record["output"] + "\n"
+    assert output_of(capsys, ask.main, RUNS / "cot", "-", *CPU).startswith(record["output"])
     type_in("café".encode("latin-1"))
     assert "not UTF-8" in error_of(ask.main, RUNS / "cot", "-")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from nanocot import lookup, say
 from nanocot.runs.flags import flag_of
+from nanocot.runs.lock import refuse_if_locked
 from nanocot.runs.settings import MAY_CHANGE
 
 
@@ -47,6 +48,7 @@ def train(words: list[str], folder: Path, one_thread: bool) -> bool:
     whatever the number of workers."""
     stopped_before_its_first_step = folder.exists() and "--resume" not in words
     if stopped_before_its_first_step:
+        refuse_if_locked(folder)
         shutil.rmtree(folder)
     environment = dict(os.environ)
     if one_thread:

@@ -37,7 +37,9 @@ def fetch(name: str, patterns: list[str], needed: Callable[[Path], list[Path]]) 
     if Path(name).is_dir():
         return Path(name)
     if Path(name).is_absolute():
-        raise InputError(f"the model's folder {name} is not there. If it has moved, give --model its new place")
+        raise InputError(
+            f"the model's folder {name} is not there. If it has moved, give --model its new place (model= in Python)"
+        )
     repository, _, revision = name.partition("@")
     patterns = ["config.json", *patterns]
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,25 @@ def of_model(name: str) -> Tokenizer:
 
 
 def with_tiktoken(folder: Path, vocab: dict[str, int]) -> Tokenizer:
-    os.environ["TIKTOKEN_CACHE_DIR"] = ""  # the files are on disk already, and its copies can go stale
-    ranks = tiktoken.load.data_gym_to_mergeable_bpe_ranks(str(folder / "merges.txt"), str(folder / "vocab.json"))
+    with without_tiktoken_cache():
+        ranks = tiktoken.load.data_gym_to_mergeable_bpe_ranks(str(folder / "merges.txt"), str(folder / "vocab.json"))
     special = {"<|endoftext|>": 50256}
     gpt2 = tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens=special)
     encode = never_giving_sep(gpt2.encode_ordinary, vocab)
     return Tokenizer(encode, gpt2.decode, gpt2.n_vocab, vocab["####"], gpt2.eot_token)
+
+
+@contextmanager
+def without_tiktoken_cache() -> Iterator[None]:
+    """The files are on disk already, and its copies of them can go stale."""
+    before = os.environ.get("TIKTOKEN_CACHE_DIR")
+    os.environ["TIKTOKEN_CACHE_DIR"] = ""
+    try:
+        yield
+    finally:
+        del os.environ["TIKTOKEN_CACHE_DIR"]
+        if before is not None:
+            os.environ["TIKTOKEN_CACHE_DIR"] = before
 
 
 def with_transformers(folder: Path, name: str) -> Tokenizer:

@@ -115,6 +115,9 @@ def usual_question(names: Collection[str]) -> list[str]:
 
 
 def usual_answer(names: Collection[str]) -> list[str]:
+    may_be_options = among(ANSWERS, names)[:1] == ["answers"] and among([*ANSWERS, *LIKELY_ANSWERS], names)[1:]
+    if may_be_options:
+        return []
     found = among(ANSWERS, names)[:1] or among(LIKELY_ANSWERS, names) or among(["solution"], names)
     return found if len(found) == 1 else []
 
@@ -193,7 +196,9 @@ def guessed(fields: Fields, sample: Record) -> Fields:
         longest = (not_context or left)[-1]
         question = with_context(longest, left)
         left = [name for name in left if name not in question]
-    answers = fields.answers or among(LIKELY_ANSWERS, left)[:1] or left[:1]
+    answers = fields.answers or among([*LIKELY_ANSWERS, "correct_answer"], left)[:1] or left[:1]
+    if "answers" in left and "answers" not in answers:  # then they are the options
+        question = [*question, "answers"]
     return replace(fields, question=question, answers=answers)
 
 

@@ -16,7 +16,7 @@ from nanocot.rows.examples import Example
 from nanocot.rows.fields import Named, listing
 from nanocot.rows.one_file import SUFFIXES, DataFile, load, refuse_row
 from nanocot.rows.splits import Splits
-from nanocot.storage import atomic
+from nanocot.storage import atomic, json_object
 
 SPLITS = {"train": ["train", "training"], "valid": ["valid", "val", "validation", "dev"], "test": ["test"]}
 MOST_CHAINS = 42  # written for one row: all of MATMUL's, up to k = 6
@@ -182,21 +182,44 @@ def has_types(record: object, types: dict[str, type]) -> bool:
     return isinstance(record, dict) and all(isinstance(record.get(name), kind) for name, kind in types.items())
 
 
-def read_predictions(path: Path, count: int) -> list[str]:
-    """Answers that were made elsewhere, for `count` rows: one a line, and blank for none."""
+def read_predictions(path: Path, count: int, limit: int | None = None) -> list[str]:
+    """Answers that were made elsewhere, for `count` rows or the first `limit`: one a line, and blank for none."""
     _, text = records.inside_fence(records.read_text(path))
     lines = text.removesuffix("\n").split("\n")
-    if len(lines) < count or any(line.strip() for line in lines[count:]):
-        raise InputError(f"{path} has {len(lines)} lines for {count} rows; give one a row, blank for no answer")
-    if path.suffix.lower() in (".csv", ".tsv"):
+    wanted = min(count, limit or count)
+    extra = lines[count:] if len(lines) >= count else lines[wanted:]
+    if len(lines) < wanted or any(line.strip() for line in extra):
+        raise InputError(f"{path} has {len(lines)} lines for {wanted} rows; give one a row, blank for no answer")
+
+    lines = lines[:wanted]
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        if wanted > 1 and all(len(cells_of(line, suffix)) > 1 for line in lines):
+            raise InputError(f"{path} has several columns; give only the answers, one a line, or save them as .txt")
         lines = [unquoted(line) for line in lines]
-    return [text_of(line, "prediction") for line in lines[:count]]
+    if suffix in (".jsonl", ".json"):
+        lines = [prediction_in(line, f"{path}, line {i}") for i, line in enumerate(lines, 1)]
+    return [text_of(line, "prediction") for line in lines]
+
+
+def cells_of(line: str, suffix: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter="\t" if suffix == ".tsv" else ",", strict=True))
+    except csv.Error:
+        return [line]
 
 
 def unquoted(line: str) -> str:
     """A spreadsheet puts quotes around a cell that holds a comma or a quote."""
-    try:
-        cells = next(csv.reader([line], strict=True))
-    except csv.Error:
-        return line
+    cells = cells_of(line, ".csv")
     return cells[0] if len(cells) == 1 else line
+
+
+def prediction_in(line: str, source: str) -> Any:
+    """A line that is an object, as those of a run's predictions.jsonl are, has its answer under "prediction"."""
+    if not line.lstrip().startswith("{"):
+        return line
+    record = json_object(line.encode(), source)
+    if "prediction" not in record:
+        raise InputError(f'{source} has no field "prediction"')
+    return record["prediction"]

@@ -18,6 +18,7 @@ NUMBER = re.compile(rf"(?<![\d.]){MINUS}?(?:\\?\$)?(?:{FRACTION}|{LATEX_FRACTION
 
 UNIT = re.compile(r" \(((?:[^\W\d]|[$€£¥%°/.' -])+(?:(?<! )\^?[23])?)\)\Z")  # (oars), (km/h), (cm^2); not (or 13)
 CODE = re.compile(r"0\d")  # 007 is not seven
+PLUS = re.compile(r"\+[\d.]")
 LATEX_WRAPPERS = [("$", "$"), (r"\(", r"\)"), (r"\boxed{", "}")]
 TOO_LONG = 4000  # characters. Python converts at most 4,300 digits, and can take quadratic time to compose accents
 MATRIX_READER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
@@ -34,7 +35,11 @@ def parse(text: str) -> Fraction | list | str:
         return matrix_of(text) or text
     if len(text) >= TOO_LONG:
         return text
+    if text.lower() in ("true", "false"):  # as Python, JSON and spreadsheets spell them
+        return text.lower()
     number = unwrapped(text)
+    if PLUS.match(number):
+        number = number[1:]
     if CODE.match(number) or not NUMBER.fullmatch(number):
         return text
     return value_of(number)

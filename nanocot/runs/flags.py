@@ -5,6 +5,7 @@ import ast
 import inspect
 import io
 import math
+import os
 import textwrap
 import tokenize
 from collections.abc import Callable
@@ -36,6 +37,8 @@ def bounded(kind: type, low: float, high: float = math.inf) -> Callable[[str], A
 
     def convert(text: str) -> Any:
         value = kind(text)
+        if kind is float and not math.isfinite(value):
+            raise argparse.ArgumentTypeError("must be a finite number")
         if not low <= value < high:
             raise argparse.ArgumentTypeError(f"must be {allowed}")
         if value > LARGEST:
@@ -126,6 +129,7 @@ def checked(settings: type, values: dict[str, Any]) -> dict[str, Any]:
         if isinstance(known[name].default, bool) and isinstance(value, bool):
             switches[name] = value
         elif value is not None:
-            words.append(f"{flag_of(name)}={value}")
+            text = os.fspath(value) if isinstance(value, os.PathLike) else value
+            words.append(f"{flag_of(name)}={text}")
     parser = add_flags(Parser(None), settings)
     return vars(parser.parse_args(words)) | switches

@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 from nanocot.process import InputError
+from nanocot.rows import files
+from nanocot.rows.examples import Example
 from nanocot.runs import formats
 from nanocot.runs.lock import LOCK_FILE
 from nanocot.storage import read_json
@@ -46,7 +48,7 @@ def refuse_if_used(folder: Path) -> None:
     names = {path.name for path in folder.glob("*") if path.name != LOCK_FILE and not path.match(".*.partial")}
     if not names:
         return
-    if names <= {"config.json", "test.jsonl"}:
+    if names <= {"config.json", "test.jsonl", "seen.npy"}:
         with suppress(InputError):
             read_config(folder)
             return
@@ -72,13 +74,36 @@ def read_config(folder: Path) -> dict:
     return formats.migrated(config)
 
 
+def stored_test_rows(folder: Path) -> list[Example]:
+    path = folder / "test.jsonl"
+    if not path.exists():
+        raise InputError(f"{path} is missing. Name the rows to score with --data")
+    rows, _ = files.read_stored(path)
+    count = read_config(folder).get("test_rows", len(rows))
+    if len(rows) != count:
+        raise InputError(
+            f"{path} has {len(rows):,} rows of the run's {count:,}. Delete it: --resume and --data do without"
+        )
+    return rows
+
+
 def read_checkpoint(folder: Path) -> dict:
     path = folder / "checkpoint.pt"
+    checkpoint = None
     with suppress(pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        if isinstance(checkpoint, dict) and checkpoint.keys() >= CHECKPOINT_KEYS:
-            return checkpoint
-    raise InputError(f"{path} is missing, damaged, or holds more than tensors")
+    if not isinstance(checkpoint, dict) or not checkpoint.keys() >= CHECKPOINT_KEYS:
+        raise InputError(f"{path} is missing, damaged, or holds more than tensors")
+
+    config = read_config(folder)
+    now = config["settings"] | {"data_sha256": config["data_sha256"]}
+    for name, value in checkpoint.get("trained_with", {}).items():
+        if now.get(name, value) != value:
+            raise InputError(
+                f"{path} was trained with {name} {value}, but config.json says {now[name]}. "
+                "One of the two was edited, or is from another run"
+            )
+    return checkpoint
 
 
 def chosen_weights(folder: Path) -> dict[str, torch.Tensor]:

@@ -10,31 +10,33 @@ from nanocot.model import Transformer
 from nanocot.process import InputError
 from nanocot.rows import files
 from nanocot.rows.examples import Example, at_hand, key
-from nanocot.rows.splits import split_of
 from nanocot.rows.task import Task
+from nanocot.runs import seen
 from nanocot.runs.build import put_weights
 from nanocot.runs.data import load_task
 from nanocot.runs.flags import flag_of
 from nanocot.runs.folder import chosen_weights
-from nanocot.runs.settings import Settings
+from nanocot.runs.settings import DataSettings, Settings
 from nanocot.runs.stored import stored_settings
 
 
 def load_task_after(folder: Path, config: Settings) -> tuple[Task, int]:
     """The data for a run that starts from `folder`, and the format whose rules it was read by."""
-    theirs = stored_settings(Settings, folder)
-    their_rows, _ = files.read_stored(folder / "test.jsonl")
-    their_test = questions_of(their_rows)
-    if theirs.rows_format == 1:
-        task = task_with_old_split(folder, their_test, config)
+    if stored_settings(Settings, folder).rows_format == 1:
+        their_rows, _ = files.read_stored(folder / "test.jsonl")
+        task = task_with_old_split(folder, questions_of(their_rows), config)
         if task:
             return task, 1
+    return load_task(config), config.rows_format
 
-    task = load_task(config)
-    both_are_files = Path(theirs.data).is_absolute() and Path(config.data).is_absolute()
-    if both_are_files and not borrowed_for_test(task, Path(config.data)) <= set(their_test):
-        raise split_differs(folder)
-    return task, config.rows_format
+
+def check_not_trained_on(test: Sequence[Example], folder: Path) -> None:
+    known = seen.trained_on(test, folder)
+    if known:
+        raise InputError(
+            f"{folder} was trained on {len(known):,} of the {len(test):,} test rows, the first at {known[0].source}. "
+            "Give a folder of train, valid and test files whose test rows are new to it"
+        )
 
 
 def task_with_old_split(folder: Path, their_test: list[str], config: Settings) -> Task | None:
@@ -69,13 +71,6 @@ def questions_of(rows: Sequence[Example]) -> list[str]:
     return [key(row.question) for row in rows]
 
 
-def borrowed_for_test(task: Task, data: Path) -> set[str]:
-    """The training questions that are tested because a very small file has no others."""
-    if has_test_file(data):
-        return set()
-    return {question for question in questions_of(task.test) if split_of(question) != "test"}
-
-
 def check_same_model(folder: Path, config: Settings) -> None:
     """All that can be compared before a model is loaded."""
     theirs = stored_settings(Settings, folder)
@@ -88,7 +83,10 @@ def check_same_model(folder: Path, config: Settings) -> None:
     for name in must_agree:
         value = getattr(theirs, name)
         if value != getattr(config, name):
-            raise InputError(f"--init-from needs the same model; {folder} has {flag_of(name)} {value}")
+            theirs_is = f"{flag_of(name)} {value}"
+            if name in vars(DataSettings()) and theirs.data != config.data:
+                theirs_is = f"the vocabulary of --data {theirs.data}"
+            raise InputError(f"--init-from needs the same model; {folder} has {theirs_is}")
     chosen_weights(folder)  # refuses a run that has none
 
 

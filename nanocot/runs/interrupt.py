@@ -1,10 +1,12 @@
-"""Ctrl-C and SIGTERM wait for the end of the step, so that the run can be saved whole."""
+"""Ctrl-C, SIGTERM and a closed terminal wait for the end of the step, so that the run can be saved whole."""
 
 import signal
 import threading
 from typing import Any
 
 from nanocot.process import WORLD, gather
+
+SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
 
 
 class Interrupt:
@@ -16,15 +18,17 @@ class Interrupt:
     def defer(self) -> None:
         """Note the signals, in place of dying of them. Only the main thread gets any."""
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self.old_handlers[number] = signal.signal(number, self.receive)
+            for number in SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN or number.name != "SIGHUP":  # nohup has the last word
+                    self.old_handlers[number] = signal.signal(number, self.receive)
 
     def stop_deferring(self) -> None:
         while self.old_handlers:
             signal.signal(*self.old_handlers.popitem())
 
     def receive(self, number: int, frame: object) -> None:
-        if self.received and WORLD == 1:  # torchrun passes a signal on, so there a second one says nothing
+        insists = self.received and signal.Signals(number).name != "SIGHUP"  # a terminal and its shell each send one
+        if insists and WORLD == 1:  # torchrun passes a signal on, so there a second one says nothing
             raise KeyboardInterrupt
         self.received = True
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class UnreadStep:
 class Log:
     def __init__(self, folder: Path):
         self.path = folder / "log.jsonl"
+        self.folder_at_start = folder.stat() if RANK == 0 else None
         self.terms: dict[str, Tensor] = {}  # of the step that is under way
         self.unread: list[UnreadStep] = []
 
@@ -54,8 +56,15 @@ class Log:
 
     def write(self, line: dict) -> None:
         if RANK == 0:
+            self.check_folder()
             with writing(self.path), self.path.open("a") as file:
                 file.write(json.dumps(line) + "\n")
+
+    def check_folder(self) -> None:
+        """If the run's folder is moved while it goes on, another run may take its name."""
+        folder = self.path.parent
+        if self.folder_at_start and not (folder.exists() and os.path.samestat(folder.stat(), self.folder_at_start)):
+            raise InputError(f"{folder} was moved or deleted during its run. Continue with --out NEW_PLACE --resume")
 
     def lines(self) -> list[dict]:
         advice = "Delete that line, or the file: only the curves depend on it"

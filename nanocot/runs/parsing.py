@@ -55,7 +55,7 @@ def configure(script: str, kind: type[Config], given: dict[str, Any]) -> tuple[C
 
 def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Config:
     own = script_defaults(kind)
-    values = task.defaults | in_epochs_or_steps(own) | task.preset
+    values = in_epochs_or_steps(task.defaults) | in_epochs_or_steps(own) | in_epochs_or_steps(task.preset)
     if given.get("init_from"):
         values["warm_up"] = 0
     values |= in_epochs_or_steps(given)

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nanocot.process import InputError, say
-from nanocot.rows import files
 from nanocot.rows.examples import at_hand
 from nanocot.rows.limits import (
     LONGEST_DIALOGUE,
@@ -20,7 +19,7 @@ from nanocot.rows.limits import (
 from nanocot.rows.splits import hold_out
 from nanocot.rows.task import Task
 from nanocot.rows.tokenizer import Tokenizer
-from nanocot.runs.folder import read_config
+from nanocot.runs.folder import read_config, stored_test_rows
 from nanocot.runs.settings import Settings
 
 
@@ -93,7 +92,7 @@ def check_unchanged(task: Task, data: str, folder: Path) -> None:
         raise InputError(f"{data} has changed since {folder} began, so the run cannot continue on it")
     if not (folder / "test.jsonl").exists():
         return
-    before, _ = files.read_stored(folder / "test.jsonl")
+    before = stored_test_rows(folder)
     if [(row.question, row.answers) for row in before] != [(row.question, row.answers) for row in task.test]:
         raise InputError(
             f"the test rows of {data} have changed since {folder} began. Put them back to finish the run; "

@@ -21,6 +21,7 @@ from nanocot.runs.interrupt import Interrupt
 from nanocot.runs.log import Log
 from nanocot.runs.meter import Meter
 from nanocot.runs.optimizer import Optimizer
+from nanocot.runs.settings import fixed_settings
 from nanocot.runs.solver import Solver
 from nanocot.storage import atomic
 
@@ -51,7 +52,8 @@ def seed_dropout(seed: int, step: int) -> None:
 
 
 class Run:
-    def __init__(self, solver: Solver, task: Task, folder: Path):
+    def __init__(self, solver: Solver, task: Task, folder: Path, data_sha256: str):
+        self.data_sha256 = data_sha256
         self.solver = solver
         self.task = task
         self.folder = folder
@@ -182,8 +184,10 @@ class Run:
 
     def save(self) -> None:
         if RANK == 0:
+            self.log.check_folder()
             weights = {name: weight.detach() for name, weight in lora.trainable(self.model).items()}
             checkpoint = vars(self.progress) | {"weights": weights, "optimizers": self.optimizer.states()}
+            checkpoint["trained_with"] = fixed_settings(self.solver.config) | {"data_sha256": self.data_sha256}
             in_memory = io.BytesIO()  # writing a file itself, torch would hide a full disk behind an error of its own
             torch.save(checkpoint, in_memory)
             with atomic(self.folder / "checkpoint.pt") as file:

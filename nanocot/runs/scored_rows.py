@@ -6,21 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from nanocot import lookup
+from nanocot.process import InputError
 from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.runs.data import load_task, rules_of
-from nanocot.runs.folder import read_config
+from nanocot.runs.flags import flag_of
+from nanocot.runs.folder import read_config, stored_test_rows
 from nanocot.runs.settings import DataSettings
 from nanocot.scores.metrics import most_common_answer
 
 
 def own_test_rows(folder: Path) -> tuple[Sequence[Example], str | None]:
-    rows, _ = files.read_stored(folder / "test.jsonl")
-    return rows, read_config(folder)["guess"]
+    return stored_test_rows(folder), read_config(folder)["guess"]
 
 
 def other_data(own: DataSettings, changes: dict[str, Any]) -> DataSettings:
     """A run's data settings with the user's changes. It keeps its --fields for files, and its way of splitting."""
+    if "data" not in changes and own.data not in lookup.data_sets():
+        flag = flag_of(next(iter(changes)))
+        raise InputError(f"{flag} does not apply to the run's stored test rows; name other rows with --data")
     config = replace(own, **changes)
     if config.data in lookup.data_sets() and "fields" not in changes:
         config.fields = None

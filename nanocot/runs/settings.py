@@ -73,7 +73,7 @@ class ModelSettings:
     layers: Annotated[int, bounded(int, 1, 1000)] = 2  # tiny: layers
     width: Annotated[int, bounded(int, 1, 2**15)] = 64  # tiny: width
     heads: Positive = 8  # tiny: attention heads
-    context: Positive = 1024  # tiny: the longest sequence
+    context: Annotated[int, bounded(int, 1, 2**20)] = 1024  # tiny: the longest sequence
     lora_rank: Positive = 16  # pretrained: the rank of each correction
     lora_alpha: Amount = 32  # pretrained: a correction is scaled by alpha / rank
     lora_dropout: Share = 0.0  # pretrained: on a correction's input
@@ -105,3 +105,10 @@ class Settings(ModelSettings, DataSettings):
     eval_batch: Positive = by_model(tiny=500, pretrained=64)  # rows decoded together
     out: str | None = None  # the run folder (a new one under runs/)
     resume: bool = False  # continue the run in --out, with the settings that it has
+
+
+def fixed_settings(config: Settings) -> dict[str, Any]:
+    """The plain values that never change in a run. A checkpoint holds them, so that it is not taken for another's."""
+    may_move = {"data", "model", "model_revision"}
+    plain = {name: value for name, value in vars(config).items() if isinstance(value, int | float | str)}
+    return {name: value for name, value in plain.items() if name not in MAY_CHANGE | may_move}

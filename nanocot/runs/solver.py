@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nanocot import lookup, lora
 from nanocot.model import Piece, State, Tokens, Transformer
+from nanocot.process import own_random_numbers
 from nanocot.rows.limits import Limits
 from nanocot.rows.tokenizer import Tokenizer
 from nanocot.runs.build import make_model, make_tokenizer, pin_base_model, put_weights
@@ -77,7 +78,7 @@ def load_solver(folder: Path, device: torch.device, model_at: str | None = None,
     config = replace(with_model_at(config, model_at, folder), **changes)
     tokenizer = make_tokenizer(config)
     pin_base_model(config)
-    with torch.random.fork_rng(devices=[]):  # making a model seeds PyTorch, and the caller's numbers are its own
+    with own_random_numbers():
         model = make_model(config, tokenizer, getattr(script, "extra", None), device)
     put_weights(model, weights, folder)
     summaries = stored["guess"] is None

@@ -1,21 +1,23 @@
 """How a run begins: check all that can be checked, build the model, and open a new run folder or the one to resume."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 
+import numpy as np
 import torch
 
 from nanocot import lookup
-from nanocot.process import RANK, gather, join, say
+from nanocot.process import RANK, gather, join, own_random_numbers, say
 from nanocot.rows import files
+from nanocot.rows.examples import Example
 from nanocot.rows.limits import no_room, question_fits
 from nanocot.rows.task import Task
-from nanocot.runs import init_from, rows
+from nanocot.runs import init_from, rows, seen
 from nanocot.runs.build import Extra, context_of, make_model, make_tokenizer, pin_base_model
 from nanocot.runs.folder import has_checkpoint, new_folder, refuse_if_finished, refuse_if_used
 from nanocot.runs.formats import FORMAT
@@ -49,8 +51,9 @@ def start(
         if config.out:
             held.enter_context(locked(Path(config.out)))
             check_folder(Path(config.out), config.resume)
-        held.enter_context(torch.random.fork_rng(devices=[]))  # a run seeds PyTorch; the caller's numbers are its own
+        held.enter_context(own_random_numbers())
 
+        all_test_rows = task.test
         check_before_loading(config, task, thoughts, needs_chains)
         digests = rows.digests(task)
         solver = make_solver(config, task, reason, extra, thoughts, device)
@@ -58,9 +61,9 @@ def start(
         if not config.out:
             held.enter_context(locked(folder))
 
-        run = Run(solver, task, folder)
+        run = Run(solver, task, folder, digests["data_sha256"])
         held.callback(run.close)
-        open_run(run, name, digests)
+        open_run(run, name, digests, all_test_rows)
         count = run.optimizer.gradient.numel()
         say(f"Training {count:,} weights of {config.model} for {config.steps:,} steps on {device}, in {folder}.")
         yield run
@@ -85,6 +88,8 @@ def check_before_loading(config: Settings, task: Task, thoughts: int, needs_chai
             raise no_room("the questions are", room)
     rows.cut_to_size(task, config)
     rows.check_rows(task, config, needs_chains)
+    if config.init_from and not config.resume:
+        init_from.check_not_trained_on(task.test, Path(config.init_from))
     if config.resume and config.out:
         rows.check_unchanged(task, config.data, Path(config.out))
 
@@ -130,7 +135,7 @@ def numbered_folder(script: str, config: Settings) -> Path:
     return gather(new_folder(name) if RANK == 0 else None)[0]
 
 
-def open_run(run: Run, script: str, digests: dict[str, str]) -> None:
+def open_run(run: Run, script: str, digests: dict[str, str], all_test_rows: Sequence[Example]) -> None:
     """config.json is written first and the checkpoint last, so a folder can be resumed wherever this is stopped."""
     config = run.solver.config
     continues = gather(config.resume and has_checkpoint(run.folder))[0]  # all processes look before one writes
@@ -144,8 +149,17 @@ def open_run(run: Run, script: str, digests: dict[str, str]) -> None:
         write_json(run.folder / "config.json", description_of(run, script) | digests)
         test_rows = [replace(row, chains=[]) for row in run.task.test]
         files.write(run.folder / "test.jsonl", test_rows, run.task.summaries)
+    if RANK == 0 and not continues:
+        seen.write(run.folder, questions_seen(run, all_test_rows))
     if not continues:
         run.save()
+
+
+def questions_seen(run: Run, all_test_rows: Sequence[Example]) -> np.ndarray:
+    """Its training questions, and those of the run that it starts from. One like a test question counts as held out."""
+    hashes = np.setdiff1d(seen.hashes_of(run.task.train), seen.hashes_of(all_test_rows))
+    source = run.solver.config.init_from
+    return np.concatenate([hashes, seen.read(Path(source))]) if source else hashes
 
 
 def description_of(run: Run, script: str) -> dict:
@@ -155,6 +169,7 @@ def description_of(run: Run, script: str) -> dict:
         "script": script,
         "settings": asdict(run.solver.config) | {"resume": False},
         "limits": asdict(run.solver.limits),
+        "test_rows": len(run.task.test),
         "guess": None if run.task.summaries else most_common_answer(run.task.train),
         "versions": {"python": python_version()} | versions,
     }

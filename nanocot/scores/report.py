@@ -74,6 +74,8 @@ def show(records: list[dict], results: dict) -> None:
             interval = f"(95%: {low:.1f} to {high:.1f})"
             say(f"{name:>10}  {results[name]:.2f}  {interval}   {baseline['name']}: {baseline[name]:.2f}")
     say(", ".join(f"{results[name]:,.1f} {unit}" for name, unit in COSTS.items() if name in results))
+    if results.get("trained_on"):
+        say(f"The run was trained on {results['trained_on']:,} of these rows, so this is not a held-out score.")
 
 
 def in_one_line(text: str) -> str:
