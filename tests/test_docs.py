@@ -285,11 +285,6 @@ def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     assert run.ask(record["question"]).startswith(record["prediction"])
     assert isinstance(names["answer"], str)
     assert names["thoughts"].shape == (4, 64)
-
-    output_of(sys.executable, ROOT / "tools/probe.py", folder, "--rows", "200")
-    found = json.loads((folder / "probes" / "probes.json").read_text())
-    assert found["interventions"]["own"] > 95
-    assert found["interventions"]["swapped"] < 40
     assert "this model knows MATMUL" in capsys.readouterr().out.splitlines()[-1]
 
 

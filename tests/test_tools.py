@@ -67,10 +67,16 @@ def train_on_sums(method, model, *flags):
 # ------------------------------------------------------------------------------------------------------------------ ask
 
 
+def whole_matrices(output):
+    """A stored output may have been cut off within a matrix, where a question on its own is decoded further."""
+    return output[: output.rindex("]]")]
+
+
 @pytest.mark.parametrize("method", ["cot", "codi"])
 def test_ask_prints_what_the_run_wrote_for_that_question(method, capsys):
     record = predictions_of(RUNS / method)[0]
-    assert output_of(capsys, ask.main, RUNS / method, record["question"], *CPU).startswith(record["output"])
+    printed = output_of(capsys, ask.main, RUNS / method, record["question"], *CPU)
+    assert printed.startswith(whole_matrices(record["output"]))
 
 
 def test_ask_reads_standard_input(capsys, monkeypatch):
@@ -79,7 +85,7 @@ def test_ask_reads_standard_input(capsys, monkeypatch):
 
     record = predictions_of(RUNS / "cot")[0]
     type_in(f"{record['question']}\n".encode("utf-8-sig"))
-    assert output_of(capsys, ask.main, RUNS / "cot", "-", *CPU).startswith(record["output"])
+    assert output_of(capsys, ask.main, RUNS / "cot", "-", *CPU).startswith(whole_matrices(record["output"]))
     type_in("café".encode("latin-1"))
     assert "not UTF-8" in error_of(ask.main, RUNS / "cot", "-")
 
