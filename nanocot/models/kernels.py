@@ -22,7 +22,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     PyTorch ships two matrix libraries and sends float32 to MKL, which runs at half speed on AMD processors. Large
     products go to the other one, oneDNN, through the operator that torch.compile uses.
     """
-    large = weight.numel() >= 2**16 and x.numel() * len(weight) >= 2**18
+    multiplications = x.numel() * len(weight)
+    least = 2**18 if weight.numel() >= 2**16 else 2**22  # a small matrix pays for the call only with many rows
+    large = multiplications >= least
     if not (ONEDNN and large and x.is_cpu):
         return F.linear(x, weight, bias)
     if weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
@@ -70,7 +72,8 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, *, scale:
     On a CPU the fused kernel has no dropout, and is the slower way for few queries or in bfloat16. GPT-Neo's unscaled
     scores are too large for bfloat16, so they stay in the kernel's float32.
     """
-    few_queries = q.shape[2] < 64
+    one_narrow_query = q.shape[2] == 1 and q.shape[3] <= 8  # a thought in the tiny model: too small for a matrix product
+    few_queries = q.shape[2] < 64 and not one_narrow_query
     fused_is_slower = scale < 1 and (few_queries or q.dtype == torch.bfloat16)
     if q.is_cpu and (p or fused_is_slower):
         scores = ((q * scale) @ k.mT).add_(mask)

@@ -79,6 +79,8 @@ def show(records: list[dict], results: dict) -> None:
             f"The CoT warm-up did NOT converge: it ended at {results['warm_up_score']:.1f}. The method had no "
             "working chain to start from, so this result says little about it."
         )
+    if results.get("trained_on"):
+        say(f"The run was trained on {results['trained_on']:,} of these rows, so this is not a held-out score.")
 
 
 def in_one_line(text: str) -> str:
