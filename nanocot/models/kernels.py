@@ -78,4 +78,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, *, scale:
     return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
 
 
+def keep_freed_memory() -> None:
+    """glibc gives freed memory back to the system, and the next step pays a page fault for every page that it takes
+    again. It keeps up to twice the largest block that it has seen freed, if that was under 32 MB; so free one such."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 FAST = Kernels(linear, dropout, attention)

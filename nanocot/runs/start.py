@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from nanocot import lookup
+from nanocot.models.kernels import keep_freed_memory
 from nanocot.process import RANK, gather, join, own_random_numbers, say
 from nanocot.rows import files
 from nanocot.rows.examples import Example
@@ -61,6 +62,7 @@ def start(
         if not config.out:
             held.enter_context(locked(folder))
 
+        keep_freed_memory()
         run = Run(solver, task, folder, digests["data_sha256"])
         held.callback(run.close)
         open_run(run, name, digests, all_test_rows)
