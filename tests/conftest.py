@@ -11,7 +11,7 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from nanocot import Run, lora, train_coconut, train_codi, train_cot, train_distill, train_icot, train_soft
+from nanocot import Run, lora, train_coconut, train_codi, train_cot, train_cot2, train_distill, train_icot, train_soft
 from nanocot import eval as evaluation
 from nanocot.models import pretrained
 from nanocot.storage import read_lines
@@ -37,6 +37,7 @@ SCRIPTS = {
     "coconut": train_coconut,
     "codi": train_codi,
     "soft": train_soft,
+    "cot2": train_cot2,
 }
 
 LLAMA3 = {

@@ -1,5 +1,6 @@
 """Each method the slow, obvious way: transformers and plain PyTorch, a row at a time, with no cache and no padding."""
 
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,7 @@ class Row:
     answer: list[int]
     choice: int
     ends_with_answer: bool
+    all_chains: list[list[int]]
 
 
 @dataclass
@@ -146,6 +148,7 @@ class Oracle:
             answer=self.words.encode(" " + example.answer),
             choice=choice,
             ends_with_answer=bool(steps) and steps[-1].endswith("=" + example.answer),
+            all_chains=[joined(self.words.encode(step + "\n") for step in chain) for chain in example.chains],
         )
 
     # ------------------------------------------------------------------------------------------- reading and writing
@@ -176,9 +179,15 @@ class Oracle:
         x = F.linear(x, *of(2))
         return F.layer_norm(x, x.shape[-1:], *of(3))
 
+    def with_marker(self, inputs, which):
+        """Coconut's fine form has none, and nor has CODI under --no-bot."""
+        if self.settings.get("curriculum") == "fine" or self.settings.get("bot") is False:
+            return inputs
+        return torch.cat([inputs, self.marker(which)])
+
     def think(self, question, count, project=lambda hidden: hidden):
         """The inputs for the question, <bot> and `count` thoughts."""
-        inputs = torch.cat([self.embed(question), self.marker(BOT)])
+        inputs = self.with_marker(self.embed(question), BOT)
         for _ in range(count):
             if self.settings["pause"]:
                 thought = self.marker(PAUSE)
@@ -206,6 +215,26 @@ class Oracle:
             inputs = torch.cat([inputs, thoughts + selector])
         return inputs, torch.cat(all_logits)
 
+    def think_of_all_chains(self, question, true_tokens=None):
+        """The inputs for the question and CoT2's thoughts, and the log p that was predicted before each."""
+        inputs = self.embed(question)
+        all_log_p = []
+        for place in range(self.settings["places"]):
+            log_p = self.forward(inputs).logits[0, -1].log_softmax(-1)
+            all_log_p.append(log_p)
+            if self.settings["pause"]:
+                thought = self.marker(PAUSE)
+            elif true_tokens and self.settings["argmax"]:
+                thought = self.embed([min(statistics.multimode(true_tokens[place]))])
+            elif true_tokens:
+                thought = self.embed(true_tokens[place]).mean(0, keepdim=True)
+            elif self.settings["argmax"]:
+                thought = self.embed([int(log_p.argmax())])
+            else:
+                thought = log_p.detach().exp()[None] @ self.table
+            inputs = torch.cat([inputs, thought])
+        return inputs, all_log_p
+
     # ----------------------------------------------- the methods: for one row, the values that each term is a mean of
 
     def cot(self, row, removed=0):
@@ -217,7 +246,7 @@ class Oracle:
 
     def coconut(self, row, replaced, last=False):
         thoughts = self.think(row.question, replaced * self.settings["thoughts_per_step"])
-        prefix = torch.cat([thoughts, self.marker(EOT)])
+        prefix = self.with_marker(thoughts, EOT)
         if last:
             return {"answer": self.write(prefix, [], row.answer).answer}
         if self.settings["step_tokens"]:
@@ -261,6 +290,19 @@ class Oracle:
         inputs, logits = self.think_softly(row.question, row.choice, None if own_thoughts else targets)
         return {
             "steps": F.cross_entropy(logits, torch.tensor(joined(targets)), reduction="none"),
+            "answer": self.write(inputs, [], row.answer).answer,
+        }
+
+    def cot2(self, row, own_thoughts):
+        """The CE with a distribution over chains is the mean of the CE with each chain."""
+        places = self.settings["places"]
+        chains = row.all_chains if self.settings["chains"] == "all" else row.all_chains[:1]
+        padded = [chain + [self.words.eos] * places for chain in chains]
+        true_tokens = [[chain[place] for chain in padded] for place in range(places)]
+        inputs, all_log_p = self.think_of_all_chains(row.question, None if own_thoughts else true_tokens)
+        losses = [-log_p[tokens].mean() for log_p, tokens in zip(all_log_p, true_tokens, strict=True)]
+        return {
+            "thoughts": torch.stack(losses),
             "answer": self.write(inputs, [], row.answer).answer,
         }
 

@@ -127,26 +127,36 @@ def offsets_by_rounding_down(real, batch, stage, smoothing, rng):
     return replace(batch, steps=[[chain] for chain in chains])
 
 
-def detached_thoughts(real, model, question, thoughts, pause):
-    if pause:
-        return real(model, question, thoughts, pause)
-    state = model.read(question, BOT)
-    for _ in range(thoughts):
+def detached_thoughts(real, model, question, count, config):
+    if config.pause:
+        return real(model, question, count, config)
+    state = real(model, question, 0, config)
+    for _ in range(count):
         state = model.read(state.last.detach(), after=state)
     return state
 
 
-def a_thought_too_few(real, model, question, thoughts, pause):
-    return real(model, question, max(0, thoughts - 1), pause)
+def a_thought_too_few(real, model, question, count, config):
+    return real(model, question, max(0, count - 1), config)
 
 
-def a_pass_for_bot_alone(real, model, question, thoughts, pause):
-    if pause:
-        return real(model, question, thoughts, pause)
+def a_pass_for_bot_alone(real, model, question, count, config):
+    if config.pause or not config.published:
+        return real(model, question, count, config)
     state = model.read(BOT, after=model.read(question))
-    for _ in range(thoughts):
+    for _ in range(count):
         state = model.read(state.last, after=state)
     return state
+
+
+def markers_in_both_forms(real, *arguments):
+    *others, config = arguments
+    return real(*others, replace(config, curriculum="published"))
+
+
+def markers_in_neither_form(real, *arguments):
+    *others, config = arguments
+    return real(*others, replace(config, curriculum="fine"))
 
 
 def no_pauses_at_inference(real, model, question, config):
@@ -214,6 +224,11 @@ MISTAKES = [  # the assignment, the function, what takes its place, and a check 
     ("thoughts", train_coconut, "think", detached_thoughts, "gradient_through_thoughts"),
     ("thoughts", train_coconut, "think", a_thought_too_few, "thought_loop"),
     ("thoughts", train_coconut, "think", a_pass_for_bot_alone, "fewest_passes"),
+    ("thoughts", train_coconut, "think", markers_in_both_forms, "no_thoughts"),
+    ("thoughts", train_coconut, "think", markers_in_neither_form, "pauses"),
+    ("thoughts", train_coconut, "loss", markers_in_both_forms, "loss_before_the_last_stage"),
+    ("thoughts", train_coconut, "loss", markers_in_neither_form, "loss_in_the_last_stage"),
+    ("thoughts", train_coconut, "reason", markers_in_both_forms, "inference"),
     ("thoughts", train_coconut, "reason", no_pauses_at_inference, "inference"),
     ("alignment", loss, "answer_start", a_token_too_early, "where_the_answer_starts"),
     ("alignment", loss, "alignment", no_stop_gradient, "only_the_student_moves"),
@@ -310,7 +325,7 @@ def test_a_folder_holds_no_answer(name, tmp_path):
         assert [line for line in telling if line in everything] == []
 
     assert (ROOT / "assignments" / name / "rubric.md").exists()
-    assert not [file for file in texts if re.search(r"rubric|tests/|docs/|assignments/", file)]
+    assert not [file for file in texts if re.search(r"rubric|cot2|tests/|docs/|assignments/", file)]
 
 
 @pytest.mark.parametrize("name", ASSIGNMENTS)
@@ -322,6 +337,21 @@ def test_a_handout_names_only_files_and_flags_that_the_student_has(name, tmp_pat
         if script.startswith("train_"):
             settings = lookup.script(Path(script).stem).Config
             add_flags(Parser(None), settings).parse_args(flags)
+
+
+@pytest.mark.parametrize("name", [name for name in ASSIGNMENTS if name != "lora"])  # its model is a pretrained one
+def test_a_handouts_runs_are_those_that_its_rubric_measured(name):
+    handout = (ROOT / "assignments" / name / "handout.md").read_text("utf-8")
+    runs = [words for words in commands_in(handout) if words[0].startswith("train_")]
+    assert runs
+    for script, *flags in runs:
+        given = add_flags(Parser(None), lookup.script(Path(script).stem).Config).parse_args(flags)
+        assert given.steps in (1500, 3000)
+        assert given.easing == 0
+        if script == "train_coconut.py":
+            assert given.curriculum == "published"
+        if script == "train_icot.py":
+            assert "reset" in given
 
 
 def test_blanking_keeps_a_signature_and_a_docstring_and_no_comment_of_the_body():

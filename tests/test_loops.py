@@ -1,4 +1,4 @@
-"""Each script has its own copy of the training loop. This holds the six together by what they do."""
+"""Each script has its own copy of the training loop. This holds them together by what they do."""
 
 import random
 import signal
@@ -16,8 +16,8 @@ from nanocot import eval as evaluation
 from nanocot.runs.folder import chosen_weights, read_checkpoint
 
 # No-CoT stands for train_cot.py, because it differs from its warm-up.
-LOOPS = ["no-cot", "icot", "distill", "coconut", "codi", "soft"]
-WITH_STAGES = ["icot", "coconut", "soft"]
+LOOPS = ["no-cot", "icot", "distill", "coconut", "codi", "soft", "cot2"]
+WITH_STAGES = ["icot", "coconut", "soft", "cot2"]
 
 ROWS = ["--data", "rows", "--model", "tiny", "--batch-size", 3]
 FLAGS = [*ROWS, *SMALL, *CPU, "--chains", "all", "--dropout", 0.1, "--steps", 12, "--warm-up", 0.25, "--evals", 2]

@@ -96,9 +96,10 @@ def test_the_tiny_tokenizer_puts_brackets_back(k, n, max_entry):
 
 def test_an_epoch_sees_each_row_once_and_draws_chains_evenly():
     rows = task_of(k=4, train_size=1001).train
-    seen = [row for step in range(16) for row in rows_of_step(rows, 64, 0, step)]
-    assert sorted(row.question for row in seen) == sorted(row.question for row in rows)
-    assert rows_of_step(rows, 64, 0, 16)[0].question != seen[0].question
+    order = [i for step in range(16) for i in rows_of_step(len(rows), 64, 0, step)]
+    assert sorted(order) == list(range(len(rows)))
+    assert rows_of_step(len(rows), 64, 0, 16) != order[:64]
+    seen = [rows[i] for i in order]
     words = data_matmul.tiny_tokenizer(DataSettings(k=4, max_entry=1))
     batch = encode(seen, words, Limits(99, 99, 99, 99), random.Random(0))
     _, counts = np.unique([(steps[0][0], steps[1][0]) for steps in batch.steps], axis=0, return_counts=True)

@@ -1,7 +1,8 @@
 """The scripts' own loops, step by step, against oracle.py: the logged terms, the gradient and the new weights."""
 
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,21 @@ from conftest import CPU, GPT2, SCRIPTS, SHAPES, SMOL, random_model, small_token
 from oracle import ROWS, Oracle, aligned_after_sep, write_rows
 from torch.testing import assert_close
 
-from nanocot import Example, encode, lora, train_coconut, train_codi, train_cot, train_distill, train_icot, train_soft
+from nanocot import (
+    Example,
+    encode,
+    lora,
+    train_coconut,
+    train_codi,
+    train_cot,
+    train_cot2,
+    train_distill,
+    train_icot,
+    train_soft,
+)
 from nanocot.loss import answer_start, total
 from nanocot.models import pretrained, vocabulary
+from nanocot.rows.batches import encode_chains
 from nanocot.rows.limits import Limits
 from nanocot.rows.tokenizer import of_bytes
 from nanocot.runs.build import freeze_in_bfloat16
@@ -64,10 +77,13 @@ def coconut_steps(reset=True):
 
 ICOT = "--smoothing 0 --remove-per-epoch 2 --final-share 0.25"
 COCONUT = "--stages 2 --thoughts-per-step 2 --final-share 0.25"
+FINE = "--curriculum fine --stages 2 --thoughts-per-step 1 --step-tokens 1 --final-share 0.25"
+COT2 = "--places 7 --final-share 0.4"  # some chains are padded, and some are cut
 TAUGHT = "--weight 0.7 --teacher-weight 0.4"
 SOFT = "--rounds 2 --slots 5"  # some steps are padded, and some are cut
 COCONUT_LAST = partial(Oracle.coconut, replaced=2, last=True)
 SOFT_STEPS = [Step(partial(Oracle.soft, own_thoughts=False))] * 2 + [Step(partial(Oracle.soft, own_thoughts=True))]
+COT2_STEPS = [Step(partial(Oracle.cot2, own_thoughts=False))] * 2 + [Step(partial(Oracle.cot2, own_thoughts=True))]
 
 # Each has four steps or more, so that its learning rate falls.
 METHODS = {
@@ -78,6 +94,7 @@ METHODS = {
     "coconut": Case("coconut", COCONUT, coconut_steps()),
     "codi": Case("codi", f"{TAUGHT} --thoughts 3", [Step(Oracle.codi)] * 3),
     "soft": Case("soft", SOFT, SOFT_STEPS),
+    "cot2": Case("cot2", COT2, COT2_STEPS),
 }
 VARIANTS = {
     "cot-rate-rises": Case("cot", "--lr 3e-4 --muon-lr 1e-3", [Step(Oracle.cot)] * 40, warm_up_steps=0),
@@ -86,15 +103,22 @@ VARIANTS = {
     "icot-reset-never": Case("icot", f"{ICOT} --reset never", icot_steps(resets=[])),
     "icot-no-curriculum": Case("icot", "--no-curriculum", [Step(Oracle.no_cot, -1, True), Step(Oracle.no_cot, -1)]),
     "distill-layers": Case("distill", f"{TAUGHT} --align l2-layers", [Step(Oracle.distill)]),
-    "coconut-fine": Case("coconut", f"{COCONUT} --step-tokens 2 --no-reset", coconut_steps(reset=False)),
+    "coconut-fine": Case("coconut", FINE, coconut_steps(reset=False)),
+    "coconut-fine-pause": Case("coconut", f"{FINE} --pause", coconut_steps(reset=False)),
+    "coconut-by-tokens": Case("coconut", f"{COCONUT} --step-tokens 2 --no-reset", coconut_steps(reset=False)),
     "coconut-pause": Case("coconut", f"{COCONUT} --pause", coconut_steps()),
     "coconut-no-curriculum": Case(
         "coconut", f"{COCONUT} --no-curriculum", [Step(COCONUT_LAST, 3, True), Step(COCONUT_LAST, 3)]
     ),
     "codi-own-distance": Case("codi", f"{TAUGHT} --thoughts 2 --align codi", [Step(Oracle.codi)]),
     "codi-pause": Case("codi", f"{TAUGHT} --thoughts 3 --pause", [Step(Oracle.codi)], warm_up_steps=0),
+    "codi-no-bot": Case("codi", f"{TAUGHT} --thoughts 2 --no-bot", [Step(Oracle.codi)], warm_up_steps=0),
+    "codi-no-bot-pause": Case("codi", "--thoughts 2 --no-bot --pause", [Step(Oracle.codi)], warm_up_steps=0),
     "codi-no-thoughts": Case("codi", "--thoughts 0 --weight 0", [Step(Oracle.codi)]),
     "soft-argmax": Case("soft", f"{SOFT} --argmax", SOFT_STEPS),
+    "cot2-argmax": Case("cot2", f"{COT2} --argmax", COT2_STEPS, warm_up_steps=0),
+    "cot2-pause": Case("cot2", f"{COT2} --pause", COT2_STEPS, warm_up_steps=0),
+    "cot2-first-chain": Case("cot2", f"{COT2} --chains 1", COT2_STEPS, warm_up_steps=0),
 }
 CASES = METHODS | VARIANTS
 
@@ -210,6 +234,7 @@ CONFIGS = {
     "coconut": train_coconut.Config(stages=2, thoughts_per_step=2),
     "codi": train_codi.Config(thoughts=3, align="codi"),
     "soft": train_soft.Config(rounds=2, slots=6, selector=3),
+    "cot2": train_cot2.Config(places=4),
 }
 LOSSES = {
     "cot": partial(train_cot.loss, config=CONFIGS["cot"]),
@@ -218,6 +243,7 @@ LOSSES = {
     "coconut": partial(train_coconut.loss, stage=1, config=CONFIGS["coconut"]),
     "codi": partial(train_codi.loss, config=CONFIGS["codi"]),
     "soft": partial(train_soft.loss, own_thoughts=True, config=CONFIGS["soft"]),
+    "cot2": partial(train_cot2.loss, own_thoughts=True, config=CONFIGS["cot2"]),
 }
 
 
@@ -230,7 +256,8 @@ def add_extras(model):
 
 
 def byte_batch():
-    return encode(ROWS, of_bytes(), LIMITS)
+    all_chains = [encode_chains(row, of_bytes(), 3, random.Random(0)) for row in ROWS]
+    return replace(encode(ROWS, of_bytes(), LIMITS), all_chains=all_chains)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -258,7 +285,7 @@ def test_a_step_never_reads_a_value_back_to_the_host(pair, name, monkeypatch):
     assert model.blocks[0].up.b.grad.is_meta
 
 
-@pytest.mark.parametrize("name", ["cot", "coconut", "codi"])
+@pytest.mark.parametrize("name", ["cot", "coconut", "codi", "cot2"])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_bfloat16_follows_float32_and_does_not_wait_for_a_gpu(pair, name, device):
     if device == "cuda" and not torch.cuda.is_available():

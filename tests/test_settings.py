@@ -1,6 +1,7 @@
 """Where a setting's value comes from, and the flags that the first release documented."""
 
 import ast
+import math
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from conftest import QUICK, ROOT, SCRIPTS, SMALL, STORED, results_of, settings_of, steps_of, train, write_sums
 
 import nanocot
-from nanocot import lookup, parse
+from nanocot import DataSettings, data_matmul, lookup, parse
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
@@ -16,6 +17,10 @@ pytestmark = pytest.mark.usefixtures("no_curves")
 def config_of(script, *flags):
     config, _ = parse(script.__file__, script.__doc__, script.Config, [str(flag) for flag in flags])
     return config
+
+
+def matmul_defaults():
+    return data_matmul.load(DataSettings(train_size=1)).defaults
 
 
 def edited_copy(method, *fields):
@@ -49,7 +54,7 @@ def test_edited_defaults_reach_the_run_also_over_the_datas():
     script = edited_copy("codi", "thoughts: int = 2", "weight: float = 0.0", "warm_up: float = 0.0", "steps: int = 3")
     script.main([*SMALL, "--train-size", "20", "--eval-limit", "2", "--out", "run"])
     assert [line["loss"]["align"] for line in steps_of("run")] == [0, 0, 0]
-    assert len(nanocot.load("run").thoughts("A=[[1,0],[0,1]] B=[[1,0],[0,1]] C=[[1,0],[0,1]]")) == 2  # MATMUL's is 4
+    assert len(nanocot.load("run").thoughts("A=[[1,0],[0,1]] B=[[1,0],[0,1]] C=[[1,0],[0,1]]")) == 2
 
 
 @pytest.mark.parametrize(
@@ -85,7 +90,7 @@ def test_a_switch_whose_default_is_on_can_be_switched_off():
 def test_defaults_left_to_the_data_or_the_model_can_be_edited_too(small_gpt2):
     script = edited_copy("codi", "thoughts: int = from_data(otherwise=9)", "warm_up: float = by_model(0.3, 0.1)")
     on_matmul = config_of(script, "--train-size", 10)
-    assert (on_matmul.thoughts, on_matmul.warm_up) == (4, 0.3)
+    assert (on_matmul.thoughts, on_matmul.warm_up) == (matmul_defaults()["thoughts"], 0.3)
     on_text = config_of(script, "--data", write_sums("sums.jsonl"), "--model", small_gpt2)
     assert (on_text.thoughts, on_text.warm_up) == (9, 0.1)
 
@@ -136,15 +141,40 @@ def test_flags_win_over_the_papers_preset(small_gpt2):
     assert settings_of(folder).items() >= expected.items()
 
 
+@pytest.mark.parametrize("flags", [["--preset", "paper"], ["--preset", "paper", "--model", "tiny"], ["--model", "a/b"]])
+def test_the_papers_preset_and_a_pretrained_model_have_the_published_curricula_and_no_easing(flags):
+    flags = [*flags, "--k", 4, "--train-size", 10]
+    coconut = config_of(SCRIPTS["coconut"], *flags)
+    assert coconut.published
+    assert coconut.step_tokens is None
+    assert coconut.stages == 2  # one for each step
+    assert coconut.easing == 0
+    assert config_of(SCRIPTS["icot"], *flags).reset == "stage"
+
+
+@pytest.mark.parametrize("data", ["matmul", "hops", "reach", "reach-frontier"])
+@pytest.mark.parametrize("step_tokens", [1, 2])
+def test_the_fine_curriculum_has_just_enough_stages_for_the_whole_chain(data, step_tokens):
+    script = SCRIPTS["coconut"]
+    flags = ["--data", data, "--k", "4", "--train-size", "1", "--step-tokens", str(step_tokens)]
+    config, task = parse(script.__file__, script.__doc__, script.Config, flags)
+    tokens = nanocot.make_tokenizer(config).encode("\n".join(task.train[0].chains[0]))
+    assert not config.published
+    assert config.thoughts_per_step == step_tokens
+    assert config.stages == math.ceil(len(tokens) / step_tokens)
+
+
 # ------------------------------------------------------------------------------------------------- the released flags
 
 # Each with its default on tiny MATMUL, and another value that it takes.
+TUNED = {"steps", "easing", "lr", "muon_lr", "thoughts"}  # where MATMUL has a number of its own for one, that holds
 SHARED_FLAGS = {
     "--data": ("matmul", "matmul"),
     "--preset": (None, "paper"),
     "--k": (3, 4),
     "--n": (2, 3),
     "--max-entry": (1, 2),
+    "--nodes": (None, 9),
     "--model": ("tiny", "someone/model"),
     "--layers": (2, 3),
     "--width": (64, 48),
@@ -160,6 +190,7 @@ SHARED_FLAGS = {
     "--weight-decay": (0, 0.1),
     "--clip": (1, 2.5),
     "--warm-up": (0.6, 0.1),
+    "--easing": (0, 11),
     "--seed": (0, 7),
     "--lora-rank": (16, 2),
     "--lora-alpha": (32, 8),
@@ -185,16 +216,17 @@ OWN_FLAGS = {
         "--final-share": (0.3, 0.5),
         "--remove-per-epoch": (None, 8),
         "--smoothing": (4, 0),
-        "--reset": ("stage", "epoch"),
+        "--reset": ("never", "epoch"),
     },
     "distill": TAUGHT_FLAGS,
     "coconut": {
         "--pause": SWITCH,
         "--no-curriculum": SWITCH,
         "--final-share": (0.3, 0.5),
-        "--stages": (1, 5),
-        "--thoughts-per-step": (4, 3),
-        "--step-tokens": (None, 2),
+        "--curriculum": ("fine", "published"),
+        "--stages": (5, 2),
+        "--thoughts-per-step": (1, 3),
+        "--step-tokens": (1, 2),
         "--no-reset": SWITCH,
     },
     "codi": TAUGHT_FLAGS | {"--thoughts": (4, 0), "--pause": SWITCH},
@@ -204,6 +236,14 @@ OWN_FLAGS = {
         "--selector": (0, 3),
         "--final-share": (0.3, 0.5),
         "--argmax": SWITCH,
+    },
+    "cot2": {
+        "--places": (5, 7),
+        "--final-share": (0.3, 0.5),
+        "--argmax": SWITCH,
+        "--pause": SWITCH,
+        "--chains": ("all", "1"),
+        "--warm-up": (0, 0.1),
     },
 }
 
@@ -226,6 +266,7 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
         SCRIPTS[method].main([])
     used = settings_of(f"runs/{method}-matmul-1")
     expected = {name_of(flag): default for flag, (default, _) in (SHARED_FLAGS | OWN_FLAGS[method]).items()}
+    expected |= {name: value for name, value in matmul_defaults().items() if name in TUNED & expected.keys()}
     assert {name: used[name] for name in expected} == expected
 
 

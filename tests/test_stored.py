@@ -3,12 +3,13 @@
 import shutil
 
 import pytest
-from conftest import CPU, SCRIPTS, STORED, log_of, predictions_of, results_of
+from conftest import CPU, SCRIPTS, STORED, log_of, predictions_of, results_of, settings_of
 
 from nanocot import eval as evaluation
 
 FORMAT_1 = STORED / "format-1"
-SCRIPT_OF = SCRIPTS | {"own-file": SCRIPTS["cot"]}
+METHODS = ["cot", "no-cot", "icot", "distill", "coconut", "codi", "soft"]
+SCRIPT_OF = {method: SCRIPTS[method] for method in METHODS} | {"own-file": SCRIPTS["cot"]}
 TIMES = ["latency_ms", "rows_per_second"]
 OTHER_CPU = 2e-3  # how far rounding may take a loss in ten steps. Other rows take it ten times as far
 
@@ -39,6 +40,8 @@ def test_an_unfinished_run_resumes_on_its_old_rows(name):
     shutil.copy(FORMAT_1 / "sums.csv", ".")
     assert log_of("run")[-1]["step"] == 10
     SCRIPT_OF[name].main(["--out", "run", "--resume"])
+    assert settings_of("run")["easing"] == 0
+    assert settings_of("run").get("curriculum") != "fine"
 
     for line, old in zip(log_of("run"), log_of(twin), strict=True):
         assert line["step"] == old["step"]

@@ -70,7 +70,7 @@ def test_the_top_level_holds_only_the_lesson():
     methods_and_data = {name for name in names if name.startswith(("train_", "data_"))}
     assert names - methods_and_data == {*NETWORK, "eval"}
     assert methods_and_data >= {"train_cot", "train_icot", "train_distill", "train_coconut", "train_codi", "train_soft"}
-    assert methods_and_data >= {"data_matmul", "data_gsm8k", "data_samsum"}
+    assert methods_and_data >= {"train_cot2", "data_matmul", "data_gsm8k", "data_samsum", "data_graph"}
     assert not LESSON.keys() & LIBRARY.keys()  # installed, they share a folder
 
 

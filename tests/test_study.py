@@ -2,13 +2,14 @@
 
 import json
 import shlex
+import shutil
 import statistics
 from pathlib import Path
 
 import pytest
-from conftest import QUICK, SMALL, error_of, results_of, train
+from conftest import QUICK, SMALL, STORED, error_of, results_of, train
 
-from nanocot import lookup
+from nanocot import lookup, parse
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.storage import write_json, write_lines
 from nanocot.tools import pictures, study, study_plan, study_report, study_runs, study_scores
@@ -78,6 +79,41 @@ def test_the_folders_of_an_earlier_release_keep_their_names(capsys):
     )
 
 
+def configs_left(capsys, *flags):
+    """By script, the settings of its first run."""
+    configs = {}
+    for _, file, *own_flags in commands(capsys, *flags, "--train-size", "10"):
+        if file not in configs:
+            script = lookup.script(file.removesuffix(".py"))
+            configs[file], _ = parse(script.__file__, script.__doc__, script.Config, own_flags)
+    return configs
+
+
+def test_tiny_cells_have_no_easing_and_the_published_curricula_unless_a_flag_says_so(capsys):
+    configs = configs_left(capsys, "--quick")
+    assert {config.easing for config in configs.values()} == {0}
+    assert configs["train_icot.py"].reset == "stage"
+    coconut = configs["train_coconut.py"]
+    assert coconut.published
+    assert (coconut.stages, coconut.thoughts_per_step, coconut.step_tokens) == (1, 4, None)
+
+    eased = configs_left(capsys, "--quick", "--easing", "7")
+    assert {config.easing for config in eased.values()} == {7}
+    assert not {config.out for config in eased.values()} & {config.out for config in configs.values()}
+
+
+def test_the_papers_cells_keep_their_presets_schedule(capsys):
+    words = {word for command in commands(capsys, "--preset", "paper") for word in command}
+    assert not words & {"--easing", "--reset", "--curriculum"}
+
+
+def test_a_run_of_format_1_is_resumed_with_its_own_schedule(no_curves):
+    folder = Path(shutil.copytree(STORED / "format-1" / "coconut-unfinished", "run"))
+    _, *flags = study_runs.command_for(folder, ["train_coconut.py"], study_plan.reported_schedule("Coconut"))
+    lookup.script("train_coconut").main(flags)
+    assert results_of(folder)["steps"] == 20
+
+
 def test_only_a_setting_that_changes_results_changes_the_folder():
     def folder(*flags):
         return study_runs.folder_of(Path("study"), ["train_cot.py", "--k", "3", *flags], seed=0)
@@ -143,7 +179,7 @@ def test_the_pictures_come_from_the_studys_own_runs(capsys):
     table_1 = ["--tables", "table", "--seeds", "1", *flags]
     before = commands(capsys, *table_1)
     for _, script, *own_flags in before:
-        if script == "train_codi.py" and own_flags[:2] == ["--k", "3"]:
+        if script == "train_codi.py" and "codi-k-3-" in own_flags[-1]:
             lookup.script("train_codi").main(own_flags)
 
     pictures.main(["--out", "images", *flags])

@@ -43,6 +43,7 @@ from nanocot.tools import (
     benchmark_train,
     export,
     probe,
+    probe_frontier,
     probe_report,
     probe_rows,
     probe_states,
@@ -51,7 +52,7 @@ from nanocot.tools import (
 pytestmark = pytest.mark.usefixtures("no_curves")
 
 RUNS = STORED / "format-1"
-WITH_THOUGHTS = ("coconut", "codi", "soft")
+WITH_THOUGHTS = ("coconut", "codi", "soft", "cot2")
 
 
 def output_of(capsys, main, *flags):
@@ -218,7 +219,7 @@ def test_interventions_feed_the_model_zeros_and_then_another_rows_thoughts(monke
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing takes longer than probing a short run does."""
-    for name in ("draw_linear_probes", "draw_interventions", "draw_collapse"):
+    for name in ("draw_linear_probes", "draw_interventions", "draw_collapse", "draw_frontier"):
         monkeypatch.setattr(probe_report, name, lambda *_: None)
 
 
@@ -233,6 +234,48 @@ def test_the_probes_suit_each_method_on_matmul(method, no_pictures):
     assert bool(found["interventions"]) == (method in WITH_THOUGHTS)
     assert bool(found["collapse"]) == (method in ("distill", "codi"))
     assert len(found["selectors"]) == (5 if method == "soft" else 0)
+    assert bool(found["frontier"]) == (method == "cot2")
+
+
+def test_the_fine_coconut_has_no_markers_and_its_first_thought_follows_the_question():
+    run = nanocot.load(train("coconut", *QUICK, *SMALL, "--data", "hops", "--k", 4, "--steps", 2), "cpu")
+    rows = load_task(run.config).valid[:2]
+    assert probe_states.position_names(run.solver, rows[0]) == ["question", *"zzz", "####"]
+    assert_close(probe_states.hidden_states(run.solver, rows)[1, :3], run.thoughts(rows[1].question))
+
+
+def test_the_frontier_probe_holds_each_thought_against_the_share_of_walks_on_each_node():
+    folder = train("cot2", *QUICK, *SMALL, *CPU, "--data", "reach", "--k", 3, "--nodes", 8, "--chains", 1)
+    probe.main([str(folder), "--rows", "20", *CPU])
+    found = probes_of(folder)["frontier"]
+    assert (folder / "probes" / "frontier.png").read_bytes().startswith(b"\x89PNG")
+    assert found["tokens"] == ["####", "<eos>", *"01234567"]
+
+    run = nanocot.load(folder, "cpu")
+    model = run.solver.model
+    rows = load_task(run.config).valid[:20]
+    true = np.zeros((len(rows), 3, 10))
+    predicted = np.zeros_like(true)
+    for i, row in enumerate(rows):
+        for walk in row.chains:
+            true[i, range(3), [found["tokens"].index(node) for node in walk]] += 1 / 8
+        state = model.read([run.solver.tokenizer.encode(row.question)], run.thoughts(row.question)[None])
+        predicted[i] = model.logits(state.tail(4)[0, :3]).softmax(-1).detach().numpy()
+
+    assert found["question"] == rows[0].question
+    assert np.array(found["true"]) == pytest.approx(true[0])
+    assert np.array(found["predicted"]) == pytest.approx(predicted[0], abs=1e-5)
+    overlap = np.minimum(predicted, true).sum(-1)
+    assert found["total_variation"] == pytest.approx(1 - overlap.mean(0), abs=1e-5)
+
+
+def test_the_frontier_picture_keeps_the_heaviest_tokens_of_a_large_vocabulary():
+    mass = torch.zeros(2, 1000)
+    mass[0, 700] = 1
+    mass[1, 300] = 0.5
+    tokens = probe_frontier.heaviest_tokens(mass)
+    assert len(tokens) == probe_frontier.MOST_TOKENS
+    assert {300, 700} <= set(tokens)
 
 
 @pytest.mark.slow
@@ -250,7 +293,8 @@ def test_the_probes_take_summaries_and_a_pretrained_model(method, small_gpt2, no
 
 @pytest.mark.slow
 def test_a_model_that_has_learned_answers_and_holds_the_product():
-    folder = train("codi", "--k", 2, "--thoughts", 2, "--steps", 400, "--evals", 1, "--eval-limit", 200, *CPU)
+    flags = ["--k", 2, "--thoughts", 2, "--steps", 400, "--easing", 0, "--evals", 1, "--eval-limit", 200]
+    folder = train("codi", *flags, *CPU)
     answer = run_script("tools/ask.py", folder, "A=[[1,0],[-1,1]] B=[[0,1],[1,1]]")
     assert answer.strip() == "[[0,1],[1,0]]"
 
@@ -361,6 +405,10 @@ def test_the_benchmark_refuses_what_it_cannot_compare(small_gpt2, small_benchmar
     assert "one run folder" in error_of(benchmark.main, "decode")
     assert "loss takes none" in error_of(benchmark.main, "loss", with_thoughts)
     assert "no counterpart" in error_of(benchmark.main, "train", "--model", "tiny")
+    fine_coconut = ["--paradigms", "coconut", "--curriculum", "fine", *benchmark_flags(small_gpt2)]
+    assert "published one" in error_of(benchmark.main, "train", *fine_coconut)
+    without_bot = ["--paradigms", "codi", "--no-bot", *benchmark_flags(small_gpt2)]
+    assert "give --bot" in error_of(benchmark.main, "train", *without_bot)
     assert "leave out --dropout" in error_of(benchmark.main, "train", *benchmark_flags(small_gpt2), "--dropout", 0)
 
 

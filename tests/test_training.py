@@ -59,7 +59,7 @@ def test_the_cards_command_learns_to_answer_through_thoughts():
     assert results["accuracy"] >= 97
     assert results["baseline"]["accuracy"] < 20
     assert results["output_tokens"] == 5  # four numbers and <eos>: no chain
-    assert 0 < results["warm_up_steps"] < 0.6 * results["steps"]  # it reached 99 before its cap
+    assert results["warm_up_converged"]
     for words in "--preset paper", "supervised", "latent", "aligned", "most common answer":
         assert words in out
     assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -106,7 +106,14 @@ def test_the_loss_falls_with_a_real_model(method, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method, own_flags", [("icot", []), ("coconut", ["--step-tokens", 1, "--stages", 5])])
+@pytest.mark.parametrize(
+    "method, own_flags",
+    [
+        ("icot", ["--reset", "stage"]),
+        ("coconut", []),
+        ("coconut", ["--curriculum", "published", "--step-tokens", 1, "--stages", 5]),
+    ],
+)
 def test_killed_mid_curriculum_and_resumed_gives_the_same_weights(method, own_flags):
     flags = [*own_flags, *CPU, "--steps", 120, "--warm-up", 0.2, "--batch-size", 16, "--train-size", 300]
     flags += ["--eval-limit", 16, "--chains", "all", "--dropout", 0.1]
@@ -209,13 +216,15 @@ def test_loading_runs_no_code_and_misses_no_weight():
 @pytest.mark.parametrize(
     "method, flags, stages, steps_since_reset",
     [
-        ("icot", "", [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4] + [-1] * 6, 6),
-        ("coconut", "--k 4", [0] * 5 + [1] * 5 + [2] * 4 + [3] * 6, 6),
+        ("icot", "--reset stage", [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4] + [-1] * 6, 6),
+        ("icot", "", [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4] + [-1] * 6, 20),
+        ("coconut", "--k 4 --curriculum published", [0] * 5 + [1] * 5 + [2] * 4 + [3] * 6, 6),
+        ("coconut", "--final-share 0.42", [i // 2 for i in range(12)] + [6] * 8, 20),
         ("icot", "--train-size 32 --remove-per-epoch 2 --reset epoch", [i // 2 for i in range(14)] + [-1] * 6, 4),
     ],
 )
 def test_the_curricula_pass_through_every_stage_and_reset_the_optimiser(method, flags, stages, steps_since_reset):
-    folder = train(method, *QUICK, *SMALL, "--steps", 20, "--warm-up", 0, *flags.split())
+    folder = train(method, *QUICK, *SMALL, "--steps", 20, "--warm-up", 0, "--final-share", 0.3, *flags.split())
     assert stages_of(folder) == stages
     adamw = read_checkpoint(folder)["optimizers"][0]
     assert adamw["state"][0]["step"] == steps_since_reset
@@ -325,7 +334,7 @@ def torchrun():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["cot", "icot", "distill", "coconut", "codi", "soft"])
+@pytest.mark.parametrize("method", ["cot", "icot", "distill", "coconut", "codi", "soft", "cot2"])
 def test_two_processes_give_the_weights_and_scores_of_one(method):
     # 17 rows in batches of 8: the third step has one row, so one process has none.
     flags = ["--steps", 5, "--batch-size", 8, "--train-size", 17, "--eval-limit", 9, "--evals", 1, "--warm-up", 0.2]

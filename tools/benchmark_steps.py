@@ -57,6 +57,10 @@ def started(paradigm: str, flags: list[str]) -> Iterator[tuple[Run, Method]]:
     config, task = parse(file, script.__doc__, script.Config, [*flags, "--no-cot"] if no_cot else flags)
     if config.model == "tiny":
         raise InputError("the tiny model has no counterpart in transformers; give a pretrained --model")
+    if paradigm == "coconut" and not config.published:
+        raise InputError("the peer's Coconut is the published one; leave out --curriculum fine")
+    if paradigm == "codi" and not config.bot:
+        raise InputError("the peer's CODI reads <bot>; give --bot")
 
     method = method_of(paradigm, script, config)
     extra = getattr(script, "extra", None)

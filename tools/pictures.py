@@ -28,12 +28,13 @@ class Options:
     out: Path = Path("runs/pictures")  # the folder to write into
 
 
-def finished_run(study: Path, words: list[str]) -> Path:
+def finished_run(study: Path, words: list[str], schedule: list[str]) -> Path:
     """The folder of that command's first seed, which is trained now if it has to be."""
     folder = study_runs.folder_of(study, words, seed=0)
     if is_finished(folder):
         return folder
-    succeeded = study_runs.train(study_runs.command_for(folder, words), folder, one_thread=True)
+    whole_command = study_runs.command_for(folder, words, schedule)
+    succeeded = study_runs.train(whole_command, folder, one_thread=True)
     if not succeeded:
         raise InputError(f"the run in {folder} failed")
     return folder
@@ -47,7 +48,7 @@ def main(argv: list[str] | None = None) -> None:
 
     for name, (method, chains, file) in PICTURES.items():
         words = study_plan.command_of(method, study_plan.tiny(method, 3, chains))
-        folder = finished_run(options.study, words + flags)
+        folder = finished_run(options.study, words + flags, study_plan.reported_schedule(method))
         if file.startswith("probes"):
             probe.main([str(folder)])
         shutil.copy(folder / file, options.out / f"{name}.png")

@@ -1,6 +1,6 @@
 """Look inside a run: what its thoughts hold, whether they matter, and whether it averages over chains.
 
-python tools/probe.py RUN    # prints the numbers, and writes RUN/probes/probes.json and three pictures
+python tools/probe.py RUN    # prints the numbers, and writes RUN/probes/probes.json and its pictures
 
 It reads the run's data again, for the chains. Linear probes are fitted on training rows; all scores are on validation.
 """
@@ -24,7 +24,7 @@ from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.settings import data_or_path
 from nanocot.runs.solver import Solver
 from nanocot.storage import write_json
-from nanocot.tools import probe_report, probe_rows, probe_selectors, probe_states
+from nanocot.tools import probe_frontier, probe_report, probe_rows, probe_selectors, probe_states
 
 FEWEST_ROWS = 20  # that a linear probe is fitted on, and that it is scored on
 
@@ -174,6 +174,7 @@ def probe(run: TrainedRun, row_count: int) -> dict:
 
     has_teacher = hasattr(config, "align")
     has_selectors = hasattr(config, "selector")
+    has_distributions = hasattr(config, "places")
     return {
         "question": rows[0].question,
         "chain": rows[0].chains[0] if rows[0].chains else [],
@@ -184,6 +185,7 @@ def probe(run: TrainedRun, row_count: int) -> dict:
         "interventions": interventions(solver, rows),
         "collapse": collapse(solver, rows) if has_teacher else {},
         "selectors": probe_selectors.try_each(run.script, solver, rows) if has_selectors else [],
+        "frontier": probe_frontier.compare(run.script, solver, rows) if has_distributions else {},
     }
 
 

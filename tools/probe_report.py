@@ -10,6 +10,7 @@ from matplotlib.image import AxesImage
 from nanocot import say
 
 DPI = 110
+TALLEST = 30  # inches
 ABOVE_CHANCE = 10  # points by which a position has to beat chance before it is said to follow a token of the chain
 
 
@@ -39,6 +40,10 @@ def show(found: dict, out: Path) -> None:
 
     if found["selectors"]:
         print_selectors(found["selectors"])
+
+    if found["frontier"]:
+        print_frontier(found["frontier"])
+        draw_frontier(found["frontier"], out / "frontier.png")
 
 
 # ------------------------------------------------------------------------------------------------------------- printed
@@ -86,6 +91,12 @@ def print_selectors(selectors: list[dict]) -> None:
             f"selector {number}: score {selector['score']:5.1f}, "
             f"follows its chain on {selector['follows_its_chain']:5.1f}%, for example {example}"
         )
+
+
+def print_frontier(frontier: dict) -> None:
+    say("\nEach thought's distribution against that of all the chains: total variation, from 0 (the same) to 1")
+    for number, distance in enumerate(frontier["total_variation"], 1):
+        say(f"{f'thought {number}':>10}  {distance:5.3f}")
 
 
 # --------------------------------------------------------------------------------------------------------------- drawn
@@ -144,4 +155,27 @@ def draw_collapse(collapse: dict, path: Path) -> None:
     axes.margins(0.2)
     axes.set_aspect("equal", "datalim")
     figure.legend(loc="outside lower center", ncols=3, fontsize=8)
+    figure.savefig(path, dpi=DPI)
+
+
+def draw_frontier(frontier: dict, path: Path) -> None:
+    """Two heat maps side by side, with a row for each thought and a column for each token."""
+    labels = [ascii(token)[1:-1] for token in frontier["tokens"]]
+    numbers = [str(number) for number in range(1, len(frontier["true"]) + 1)]
+    width = max(7, 0.45 * len(labels) + 2)
+    height = min(0.3 * len(numbers) + 2, TALLEST)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+
+    darkest = np.max([frontier["predicted"], frontier["true"]])
+    titles = {"predicted": "predicted by the model", "true": "true, over all chains"}
+    for axes, (name, title) in zip((left, right), titles.items(), strict=True):
+        image = axes.imshow(frontier[name], vmin=0, vmax=darkest, cmap="Blues", aspect="auto")
+        axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=90, parse_math=False)
+        axes.set_xlabel("token")
+        axes.set_title(title, fontsize=10)
+    left.set_yticks(range(len(numbers)), numbers, fontsize=8)
+    left.set_ylabel("thought")
+    figure.suptitle(ascii(frontier["question"][:150])[1:-1], fontsize=7, parse_math=False)
+    figure.colorbar(image, ax=[left, right], label="probability")
     figure.savefig(path, dpi=DPI)

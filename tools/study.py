@@ -64,7 +64,7 @@ def plan_runs(cells: list[study_plan.Cell], seeds: int, flags: list[str], out: P
             folder = study_runs.folder_of(out, words, seed)
             folders[cell].append(folder)
             if not is_finished(folder):
-                left[folder] = study_runs.command_for(folder, [*words, "--seed", str(seed)])
+                left[folder] = study_runs.command_for(folder, [*words, "--seed", str(seed)], cell.schedule)
     return folders, left
 
 

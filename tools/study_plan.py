@@ -1,6 +1,7 @@
 """The study's cells: the command that fills each, and what the papers published for it.
 
 A run's folder is named after its command. So a study does not find its old runs if a word of one is changed here.
+The flags of `reported_schedule` are no part of the name: a study under another schedule needs its own --out.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ METHODS = {
     "CODI": "train_codi.py",
     "Soft": "train_soft.py",
 }
+PUBLISHED_CURRICULA = {"Implicit": "--reset stage", "Coconut": "--curriculum published"}
 TABLES = ["table", "depth", "ablations", "capacity", "feedback"]
 STEPS = {3: 1500, 4: 4000, 5: 4000}  # by depth: enough for CoT, with one chain or all. No other method had a say
 MATMUL = {  # each row's --k and --chains
@@ -79,9 +81,19 @@ class Cell:
     def command(self) -> list[str]:
         return command_of(self.method, self.flags)
 
+    @property
+    def schedule(self) -> list[str]:
+        return [] if "--preset" in self.flags else reported_schedule(self.method)
+
 
 def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
     return [*METHODS[method].split(), *flags]
+
+
+def reported_schedule(method: str) -> list[str]:
+    """The tiny runs that docs/study.md reports have no easing, and the published curricula."""
+    own_flags = PUBLISHED_CURRICULA.get(method, "")
+    return ["--easing", "0", *own_flags.split()]
 
 
 def by_method(scores: tuple) -> dict[str, str]:
@@ -95,7 +107,7 @@ def by_method(scores: tuple) -> dict[str, str]:
 def tiny(method: str, k: int, chains: str = "1", more: str = "", times: int = 1) -> tuple[str, ...]:
     """The flags of a tiny run, with `times` the usual steps."""
     flags = ["--k", str(k), "--steps", str(times * STEPS[k])]
-    if k == 5:  # at the default rate, CoT is still on its first plateau after 4,800 steps
+    if k == 5:  # at the default rate and with no easing, CoT is still on its first plateau after 4,800 steps
         flags += ["--muon-lr", "0.02"]
     if chains == "all":
         flags += ["--chains", "all"]

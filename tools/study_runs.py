@@ -36,11 +36,13 @@ def without_free_flags(words: list[str]) -> list[str]:
     return kept
 
 
-def command_for(folder: Path, words: list[str]) -> list[str]:
-    """The command that makes the run in `folder`, or continues it."""
+def command_for(folder: Path, words: list[str], schedule: list[str]) -> list[str]:
+    """The command that makes the run in `folder`, or continues it with the schedule that it has stored."""
     has_begun = (folder / "config.json").exists()
-    resume = ["--resume"] if has_begun else []
-    return [*words, *resume, "--out", str(folder)]
+    if has_begun:
+        return [*words, "--resume", "--out", str(folder)]
+    script, *flags = words
+    return [script, *schedule, *flags, "--out", str(folder)]  # the later of two flags wins
 
 
 def train(words: list[str], folder: Path, one_thread: bool) -> bool:
