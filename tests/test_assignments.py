@@ -348,6 +348,8 @@ def test_a_handouts_runs_are_those_that_its_rubric_measured(name):
         given = add_flags(Parser(None), lookup.script(Path(script).stem).Config).parse_args(flags)
         assert given.steps in (1500, 3000)
         assert given.easing == 0
+        if script != "train_cot.py":
+            assert given.warm_up == 0.6
         if script == "train_coconut.py":
             assert given.curriculum == "published"
         if script == "train_icot.py":

@@ -88,11 +88,11 @@ def test_a_switch_whose_default_is_on_can_be_switched_off():
 
 
 def test_defaults_left_to_the_data_or_the_model_can_be_edited_too(small_gpt2):
-    script = edited_copy("codi", "thoughts: int = from_data(otherwise=9)", "warm_up: float = by_model(0.3, 0.1)")
+    script = edited_copy("codi", "thoughts: int = from_data(otherwise=9)", "clip: float = by_model(0.3, 0.1)")
     on_matmul = config_of(script, "--train-size", 10)
-    assert (on_matmul.thoughts, on_matmul.warm_up) == (matmul_defaults()["thoughts"], 0.3)
+    assert (on_matmul.thoughts, on_matmul.clip) == (matmul_defaults()["thoughts"], 0.3)
     on_text = config_of(script, "--data", write_sums("sums.jsonl"), "--model", small_gpt2)
-    assert (on_text.thoughts, on_text.warm_up) == (9, 0.1)
+    assert (on_text.thoughts, on_text.clip) == (9, 0.1)
 
 
 # ------------------------------------------------------------------------------------------------------- precedence
@@ -167,7 +167,7 @@ def test_the_fine_curriculum_has_just_enough_stages_for_the_whole_chain(data, st
 # ------------------------------------------------------------------------------------------------- the released flags
 
 # Each with its default on tiny MATMUL, and another value that it takes.
-TUNED = {"steps", "easing", "lr", "muon_lr", "thoughts"}  # where MATMUL has a number of its own for one, that holds
+TUNED = {"steps", "easing", "lr", "muon_lr", "warm_up", "thoughts"}  # MATMUL's own number holds, if it has one
 SHARED_FLAGS = {
     "--data": ("matmul", "matmul"),
     "--preset": (None, "paper"),
@@ -266,7 +266,10 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
         SCRIPTS[method].main([])
     used = settings_of(f"runs/{method}-matmul-1")
     expected = {name_of(flag): default for flag, (default, _) in (SHARED_FLAGS | OWN_FLAGS[method]).items()}
-    expected |= {name: value for name, value in matmul_defaults().items() if name in TUNED & expected.keys()}
+    tuned = TUNED & expected.keys()
+    if "--warm-up" in OWN_FLAGS[method]:  # the script's default wins over the data's
+        tuned.remove("warm_up")
+    expected |= {name: value for name, value in matmul_defaults().items() if name in tuned}
     assert {name: used[name] for name in expected} == expected
 
 

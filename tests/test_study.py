@@ -92,6 +92,7 @@ def configs_left(capsys, *flags):
 def test_tiny_cells_have_no_easing_and_the_published_curricula_unless_a_flag_says_so(capsys):
     configs = configs_left(capsys, "--quick")
     assert {config.easing for config in configs.values()} == {0}
+    assert {file for file, config in configs.items() if config.warm_up != 0.6} == {"train_cot.py"}
     assert configs["train_icot.py"].reset == "stage"
     coconut = configs["train_coconut.py"]
     assert coconut.published

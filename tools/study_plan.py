@@ -91,9 +91,10 @@ def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
 
 
 def reported_schedule(method: str) -> list[str]:
-    """The tiny runs that docs/study.md reports have no easing, and the published curricula."""
-    own_flags = PUBLISHED_CURRICULA.get(method, "")
-    return ["--easing", "0", *own_flags.split()]
+    """The tiny runs that docs/study.md reports have no easing, one cap on the warm-up, and the published curricula."""
+    warm_up = [] if method in ("CoT", "No-CoT") else ["--warm-up", "0.6"]
+    curriculum = PUBLISHED_CURRICULA.get(method, "").split()
+    return ["--easing", "0", *warm_up, *curriculum]
 
 
 def by_method(scores: tuple) -> dict[str, str]:
