@@ -10,6 +10,9 @@ out of layers. The table is one cycle through all nodes, so that no walk settles
     chain     7   6                                       the last node is left out: it is the answer
     answer    4
 
+A wrong move makes all later ones wrong, so a model that is not shown the chain has nothing to climb. The first rows are
+therefore eased: some nodes lead to themselves, which ends a walk early, and then fewer and fewer do.
+
 REACH: each node has two successors. Which is the lowest node that some walk of exactly k moves ends on? No single walk
 shows that it is the lowest. The chains are all the 2^k walks, a winning one first.
 
@@ -39,6 +42,7 @@ from nanocot.rows.generated import (
 
 NAMES = ["hops", "reach", "reach-frontier"]
 TRAIN_SIZE = 200_000
+MOST_DEAD_ENDS = 0.5  # the chance that a node of the easiest HOPS rows leads to itself
 MOST_MOVES = {"reach": 30, "reach-frontier": 10}  # there are 2^k walks
 
 # A question is stored as one row of numbers: the table, node by node, and then the start.
@@ -57,6 +61,13 @@ def draw_cycles(count: int, nodes: int, rng: np.random.Generator) -> np.ndarray:
     tables = np.empty_like(order)
     np.put_along_axis(tables, order, np.roll(order, -1, axis=1), axis=1)
     return np.hstack([tables, order[:, :1]])
+
+
+def with_dead_ends(numbers: np.ndarray, ease: float, rng: np.random.Generator) -> np.ndarray:
+    """An easier question: some nodes lead to themselves. No held-out table has such a node."""
+    table = numbers[:-1]
+    is_dead_end = rng.random(len(table)) < MOST_DEAD_ENDS * ease
+    return np.append(np.where(is_dead_end, np.arange(len(table)), table), numbers[-1])
 
 
 def hops_example(numbers: np.ndarray, moves: int) -> Example:
@@ -171,12 +182,18 @@ def tiny_tokenizer(config: DataSettings) -> Tokenizer:
 def load_hops(config: DataSettings) -> Task:
     nodes = config.nodes or max(16, 2 * config.k)  # with fewer, k moves forward would be fewer moves back
     questions = draw_splits(draw_cycles, nodes, config.train_size)
+    train, valid, test = three_splits(questions, lambda numbers: hops_example(numbers, config.k))
+
+    def easier_row(i: int, ease: float, rng: np.random.Generator) -> Example:
+        return hops_example(with_dead_ends(questions[2 * HELD_OUT + i], ease, rng), config.k)
+
     chain_tokens = config.k - 1
-    defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens}
+    defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens, "bot": False}
     defaults |= curriculum_defaults(config, chain_tokens, chain_tokens, thoughts_per_step=1)
     if is_tiny_recipe(config):
-        defaults |= {"heads": 4, "muon_lr": 0.005, "steps": 500 + 250 * config.k, "warm_up_must_converge": True}
-    return Task(*three_splits(questions, lambda numbers: hops_example(numbers, config.k)), defaults=defaults)
+        defaults |= {"heads": 4, "muon_lr": 0.005, "steps": 400 + 150 * config.k, "easing": 0.75}
+        defaults["warm_up_must_converge"] = True
+    return Task(train, valid, test, defaults=defaults, easier_row=easier_row)
 
 
 def load_reach(config: DataSettings) -> Task:
@@ -190,7 +207,7 @@ def load_reach(config: DataSettings) -> Task:
     else:
         example = frontier_example
         chain_tokens = 2 ** (config.k + 1) - 2
-    defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens}
+    defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens, "bot": False}
     defaults |= curriculum_defaults(config, config.k, chain_tokens, thoughts_per_step=1)
     if is_tiny_recipe(config):
         defaults |= {"heads": 4, "steps": 500 * config.k}

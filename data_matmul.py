@@ -145,7 +145,10 @@ def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng
 
 
 def tiny_budget(k: int) -> dict[str, Any]:
-    return {"steps": max(1000, 1250 * (k - 2) - 250), "easing": 100 * k, "warm_up_must_converge": True}
+    """The same for every method. Each further matrix adds five stages to a curriculum."""
+    if k <= 3:
+        return {"steps": 1000, "easing": 0.2, "warm_up": 0.75}
+    return {"steps": 750 * (k - 1), "easing": 0.13}
 
 
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
@@ -209,6 +212,7 @@ def load(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
+        defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     preset = PAPER if config.preset else {}
     return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)
 

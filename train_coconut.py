@@ -56,7 +56,7 @@ from nanocot.model import BOT, EOT, PAUSE, VECTOR, State, Tokens, Transformer
 
 @dataclass
 class Config(Settings):
-    curriculum: Literal["fine", "published"] | None = from_data()  # it chooses the next three defaults too
+    curriculum: Literal["fine", "published"] | None = from_data()  # on a generated task, it chooses the next three too
     stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on a generated task, all
     thoughts_per_step: Positive = from_data(otherwise=2)  # fine: one for each token
     step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1

@@ -55,7 +55,8 @@ from nanocot.model import BOT, PAUSE, VECTOR, State, Tokens, Transformer
 
 @dataclass
 class Config(Settings):
-    thoughts: Count = from_data(otherwise=6)  # on MATMUL, one fewer than the chain has tokens: 4 at k = 3
+    thoughts: Count = from_data(otherwise=6)  # on a generated task, with <bot> as many as the chain's tokens
+    bot: bool = from_data(otherwise=True)  # read <bot> first; on a graph, the chain leaves it no place
     pause: bool = False  # a control: read one learned vector in place of each thought
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms
@@ -77,9 +78,10 @@ def extra(width: int) -> dict[str, nn.Module]:
 
 def think(model: Transformer, question: State, config: Config) -> State:
     """Feed the last hidden state back in, once for each thought. Gradients flow back through all of them."""
-    if config.pause:
-        return model.read(BOT, *[PAUSE] * config.thoughts, after=question)
-    state = model.read(BOT, after=question)
+    begin = [BOT] if config.bot else []
+    if config.pause and config.thoughts:
+        return model.read(*begin, *[PAUSE] * config.thoughts, after=question)
+    state = model.read(BOT, after=question) if config.bot else question
     for _ in range(config.thoughts):
         thought = model.extra["project"](state.last)  # [B, width]
         state = model.read(thought, after=state)
@@ -108,7 +110,8 @@ def reason(model: Transformer, question: Tokens, config: Config) -> State:
 def print_example(run: Run, config: Config) -> None:
     show_dropped_steps(run.task, config.drop_last)
     batch = run.batch(0).without_last_step(config.drop_last)
-    latent = [BOT, *[VECTOR] * config.thoughts]
+    begin = [BOT] if config.bot else []
+    latent = [*begin, *[VECTOR] * config.thoughts]
     show_example("A training example: the teacher", batch, run.tokenizer, aligned=True)
     show_example("The student", batch.without_chain(), run.tokenizer, latent, aligned=True)
 

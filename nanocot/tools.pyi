@@ -11,6 +11,7 @@ from tools import export as export
 from tools import peer as peer
 from tools import pictures as pictures
 from tools import probe as probe
+from tools import probe_frontier as probe_frontier
 from tools import probe_report as probe_report
 from tools import probe_rows as probe_rows
 from tools import probe_selectors as probe_selectors

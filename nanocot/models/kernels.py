@@ -72,7 +72,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, *, scale:
     On a CPU the fused kernel has no dropout, and is the slower way for few queries or in bfloat16. GPT-Neo's unscaled
     scores are too large for bfloat16, so they stay in the kernel's float32.
     """
-    one_narrow_query = q.shape[2] == 1 and q.shape[3] <= 8  # a thought in the tiny model: too small for a matrix product
+    one_narrow_query = q.shape[2] == 1 and q.shape[3] <= 8  # a tiny model's thought: too small for a matrix product
     few_queries = q.shape[2] < 64 and not one_narrow_query
     fused_is_slower = scale < 1 and (few_queries or q.dtype == torch.bfloat16)
     if q.is_cpu and (p or fused_is_slower):

@@ -28,4 +28,6 @@ def migrated(config: dict) -> dict:
         return config
     model = config["settings"]["model"]
     settings = config["settings"] | {"rows_format": 1, "model": ALIASES.get(model, model)}
+    if config["script"] == "train_coconut":
+        settings["curriculum"] = "published"
     return config | {"format": FORMAT, "settings": settings}

@@ -23,7 +23,7 @@ from nanocot.runs.settings import MAY_CHANGE, DataSettings, Settings
 from nanocot.runs.stored import Config, changed, from_values, stored_settings
 
 DATA = {field.name for field in fields(DataSettings)} - {"train_size"}
-TRAINING = {field.name for field in fields(Settings)} - DATA - MAY_CHANGE - {"seed", "chains", "evals"}
+TRAINING = {field.name for field in fields(Settings)} - DATA - MAY_CHANGE - {"seed", "chains", "evals", "model"}
 
 
 def parse(script: str, doc: str | None, kind: type[Config], argv: list[str] | None = None) -> tuple[Config, Task]:

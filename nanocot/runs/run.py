@@ -96,9 +96,10 @@ class Run:
         """That step's rows. During --easing they are easier ones, less so with every step."""
         config = self.solver.config
         chosen = rows_of_step(len(self.task.train), config.batch_size, config.seed, step)
-        if step >= config.easing or not self.task.easier_row:
+        eased_steps = config.easing * config.steps
+        if step >= eased_steps or not self.task.easier_row:
             return [self.task.train[i] for i in chosen]
-        ease = 1 - step / config.easing
+        ease = 1 - step / eased_steps
         rng = np.random.default_rng([config.seed, step, 2])
         return [self.task.easier_row(i, ease, rng) for i in chosen]
 
