@@ -147,8 +147,8 @@ def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng
 def tiny_budget(k: int) -> dict[str, Any]:
     """The same for every method. Each further matrix adds five stages to a curriculum."""
     if k <= 3:
-        return {"steps": 1000, "easing": 0.2, "warm_up": 0.75}
-    return {"steps": 750 * (k - 1), "easing": 0.13}
+        return {"steps": 900, "easing": 0.2, "warm_up": 0.85}
+    return {"steps": 1000 * (k - 2), "easing": 0.15}
 
 
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
@@ -212,6 +212,9 @@ def load(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
+        defaults["thought_scale"] = 0.2  # the size of the tiny model's embeddings; at 1, some seeds stall
+        if defaults["curriculum"] == "fine":
+            defaults |= {"stage_rate": 0.35, "final_share": 0.1}
         defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     preset = PAPER if config.preset else {}
     return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)

@@ -34,6 +34,7 @@ from pathlib import Path
 from typing import Literal
 
 from nanocot import (
+    Amount,
     Batch,
     Positive,
     Run,
@@ -60,7 +61,8 @@ class Config(Settings):
     stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on a generated task, all
     thoughts_per_step: Positive = from_data(otherwise=2)  # fine: one for each token
     step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1
-    final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
+    final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
+    stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are so many times theirs
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage
     no_reset: bool = False  # published: keep the optimiser's state from stage to stage
@@ -171,6 +173,8 @@ def train(config: Config, task: Task) -> Path:
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
             share = trapezoid(step, config.steps)  # up to 1 over the first 3% of all steps, down over the last 30%
+            if not run.warming_up:
+                share *= config.stage_rate  # at the rate that leaves a plateau, a stage never settles
             optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()

@@ -57,6 +57,7 @@ from nanocot.model import BOT, PAUSE, VECTOR, State, Tokens, Transformer
 class Config(Settings):
     thoughts: Count = from_data(otherwise=6)  # on a generated task, with <bot> as many as the chain's tokens
     bot: bool = from_data(otherwise=True)  # read <bot> first; on a graph, the chain leaves it no place
+    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL 0.2, the size of an embedding
     pause: bool = False  # a control: read one learned vector in place of each thought
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms
@@ -83,7 +84,7 @@ def think(model: Transformer, question: State, config: Config) -> State:
         return model.read(*begin, *[PAUSE] * config.thoughts, after=question)
     state = model.read(BOT, after=question) if config.bot else question
     for _ in range(config.thoughts):
-        thought = model.extra["project"](state.last)  # [B, width]
+        thought = config.thought_scale * model.extra["project"](state.last)  # [B, width]
         state = model.read(thought, after=state)
     return state
 

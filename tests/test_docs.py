@@ -252,13 +252,20 @@ def test_a_pages_commands_give_what_it_says(page, small_gpt2, blank_curves, caps
 @pytest.mark.slow
 def test_the_first_command_reaches_99_and_python_gets_the_right_answer_from_it():
     script, *flags = commands(README)[0]
-    output_of(sys.executable, ROOT / script, *flags)
+    printed = output_of(sys.executable, ROOT / script, *flags)
+    for words in "--preset paper", "supervised", "latent", "aligned", "most common answer":
+        assert words in printed
     [folder] = finished_runs()
     results = results_of(folder)
     assert results["n"] == 1000
     assert results["accuracy"] >= 99
     assert results["baseline"]["accuracy"] < 20
+    assert results["output_tokens"] == 5  # four numbers and <eos>: no chain
+    assert results["warm_up_converged"]
     assert (folder / "curves.png").stat().st_size > 0
+
+    output_of(sys.executable, ROOT / "eval.py", folder, "--out", "again", "--eval-batch", "37")
+    assert Path("again/predictions.jsonl").read_text() == (folder / "predictions.jsonl").read_text()
 
     [example] = python_blocks(README)
     names = {}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import CPU, QUICK, SCRIPTS, SMALL, error_of, results_of, settings_of, train, watching, write_sums
 
-from nanocot import DataSettings, data_matmul, parse, train_codi, train_cot
+from nanocot import DataSettings, data_graph, data_matmul, parse, train_codi, train_cot
 from nanocot import eval as evaluation
 from nanocot.rows.batches import rows_of_step
 
@@ -66,8 +66,15 @@ def test_an_eased_row_is_right_and_differs_only_in_its_signs(max_entry):
         assert json.loads(row.answer) == reduce(np.dot, factors).tolist()
 
 
+def eased_for_100_steps(*flags, out="run"):
+    """Two steps are taken. Its rows are then asked for as if there were 200."""
+    run = run_of("--easing", 0.5, *flags, out=out)
+    run.solver.config.steps = 200
+    return run
+
+
 def test_the_rows_grow_harder_and_then_are_the_plain_ones():
-    run = run_of("--easing", 100)
+    run = eased_for_100_steps()
     shares = [minus_signs(run.rows(step)) / minus_signs(plain_rows(run, step)) for step in (0, 40, 80)]
     assert 0 <= shares[0] < shares[1] < shares[2] < 1
     for step in 100, 101:
@@ -75,13 +82,30 @@ def test_the_rows_grow_harder_and_then_are_the_plain_ones():
 
 
 def test_eased_rows_follow_from_the_seed_and_the_step_alone():
-    run = run_of("--easing", 100)
-    again = run_of("--easing", 100, "--steps", 3, out="again")
-    other_seed = run_of("--easing", 100, "--seed", 1, out="other")
+    run = eased_for_100_steps()
+    again = eased_for_100_steps(out="again")
+    other_seed = eased_for_100_steps("--seed", 1, out="other")
     forwards = [questions_of(run.rows(step)) for step in range(5)]
     backwards = [questions_of(again.rows(step)) for step in reversed(range(5))]
     assert forwards == backwards[::-1]
     assert forwards[0] != questions_of(other_seed.rows(0))
+
+
+def test_an_eased_walk_may_end_early_and_is_never_a_held_out_question():
+    task = data_graph.load(DataSettings(data="hops", k=4, train_size=200))
+    rng = np.random.default_rng(0)
+    ended_early = 0
+    for i, plain in enumerate(task.train):
+        row = task.easier_row(i, 1.0, rng)
+        *table, node = map(int, re.findall(r"\d+", row.question))
+        assert row.question == plain.question or any(table[each] == each for each in table)
+        for _ in range(4):
+            node = table[node]
+        assert row.answer == str(node)
+        if table[node] == node:
+            ended_early += 1
+        assert task.easier_row(i, 0.0, rng).question == plain.question
+    assert ended_early > 150
 
 
 def test_easing_0_gives_the_plain_rows():
@@ -92,18 +116,18 @@ def test_easing_0_gives_the_plain_rows():
 def test_by_default_every_method_gets_easy_rows_first():
     for script in SCRIPTS.values():
         config, _ = parse(script.__file__, script.__doc__, script.Config, ["--train-size", "1"])
-        assert 0 < config.easing < config.steps, script.__name__
+        assert 0 < config.easing < 1, script.__name__
 
 
 def test_both_kinds_of_batch_hold_the_eased_rows():
-    run = run_of("--easing", 100)
+    run = eased_for_100_steps()
     eased = [run.tokenizer.encode(row.question) for row in run.rows(0)]
     assert run.batch(0).question == eased
     assert run.batch_with_all_chains(0, most=2).question == eased
 
 
 def test_easing_is_refused_on_data_without_easier_rows():
-    flags = ["--data", write_sums("sums.jsonl"), "--model", "tiny", "--easing", 5]
+    flags = ["--data", write_sums("sums.jsonl"), "--model", "tiny", "--easing", 0.5]
     assert "--easing needs easier rows" in error_of(train_cot.main, *flags)
 
 

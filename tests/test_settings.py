@@ -190,7 +190,7 @@ SHARED_FLAGS = {
     "--weight-decay": (0, 0.1),
     "--clip": (1, 2.5),
     "--warm-up": (0.6, 0.1),
-    "--easing": (0, 11),
+    "--easing": (0, 0.1),
     "--seed": (0, 7),
     "--lora-rank": (16, 2),
     "--lora-alpha": (32, 8),

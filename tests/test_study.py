@@ -98,8 +98,8 @@ def test_tiny_cells_have_no_easing_and_the_published_curricula_unless_a_flag_say
     assert coconut.published
     assert (coconut.stages, coconut.thoughts_per_step, coconut.step_tokens) == (1, 4, None)
 
-    eased = configs_left(capsys, "--quick", "--easing", "7")
-    assert {config.easing for config in eased.values()} == {7}
+    eased = configs_left(capsys, "--quick", "--easing", "0.7")
+    assert {config.easing for config in eased.values()} == {0.7}
     assert not {config.out for config in eased.values()} & {config.out for config in configs.values()}
 
 

@@ -30,7 +30,6 @@ from conftest import (
 )
 from torch.testing import assert_close
 
-import nanocot
 from nanocot import eval as evaluation
 from nanocot import lora, train_codi, train_cot
 from nanocot.runs.folder import chosen_weights, read_checkpoint
@@ -48,27 +47,6 @@ def wait_for_steps(process, folder, count):
 
 def stages_of(folder):
     return [line["stage"] for line in steps_of(folder)]
-
-
-@pytest.mark.slow
-def test_the_cards_command_learns_to_answer_through_thoughts():
-    out = run_script("train_codi.py", "--data", "matmul", "--k", 3)
-    folder = Path("runs/codi-matmul-1")
-    results = results_of(folder)
-    assert results["n"] == 1000
-    assert results["accuracy"] >= 97
-    assert results["baseline"]["accuracy"] < 20
-    assert results["output_tokens"] == 5  # four numbers and <eos>: no chain
-    assert results["warm_up_converged"]
-    for words in "--preset paper", "supervised", "latent", "aligned", "most common answer":
-        assert words in out
-    assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")
-
-    run_script("eval.py", folder, "--out", "again", "--eval-batch", 37)
-    assert predictions_of("again") == predictions_of(folder)
-    for name in "accuracy", "baseline", "passes":
-        assert results_of("again")[name] == results[name]
-    assert nanocot.load(folder).ask("A=[[1,0],[-1,1]] B=[[0,1],[1,1]] C=[[1,1],[0,-1]]") == "[[0,-1],[1,1]]"
 
 
 @without_curves
