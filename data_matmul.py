@@ -212,9 +212,9 @@ def load(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
-        defaults["thought_scale"] = 0.2  # the size of the tiny model's embeddings; at 1, some seeds stall
-        if defaults["curriculum"] == "fine":
+        if defaults["curriculum"] == "fine":  # so too for every method that has no curriculum to choose
             defaults |= {"stage_rate": 0.35, "final_share": 0.1}
+            defaults["thought_scale"] = 0.2  # an embedding's size. A larger thought drowns its position
         defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     preset = PAPER if config.preset else {}
     return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)

@@ -63,6 +63,7 @@ class Config(Settings):
     step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1
     final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
     stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are so many times theirs
+    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; fine, on MATMUL: 0.2, the size of an embedding
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage
     no_reset: bool = False  # published: keep the optimiser's state from stage to stage
@@ -108,7 +109,7 @@ def think(model: Transformer, question: Tokens, count: int, config: Config) -> S
         return model.read(question, *begin, *[PAUSE] * count)
     state = model.read(question, *begin)
     for _ in range(count):
-        thought = state.last  # [B, width]
+        thought = config.thought_scale * state.last  # [B, width]
         state = model.read(thought, after=state)
     return state
 
