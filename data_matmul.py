@@ -212,7 +212,7 @@ def load(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
-        if defaults["curriculum"] == "fine":  # so too for every method that has no curriculum to choose
+        if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
             defaults |= {"stage_rate": 0.35, "final_share": 0.1}
             defaults["thought_scale"] = 0.2  # an embedding's size. A larger thought drowns its position
         defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1

@@ -20,11 +20,12 @@ around the thoughts, and resets the optimiser whenever the stage changes:
     stage 1   question  <bot> z z <eot>  step2 step3  ####  answer
 
 Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are
-in loss.py. Stages change by the clock.
+in loss.py. Stages change by the clock. On MATMUL they run at about a third of the warm-up's learning rate.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """

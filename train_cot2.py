@@ -17,6 +17,7 @@ Until the last stage the model reads the true p, and from then on the one that i
 a prediction. A chain with fewer tokens than there are thoughts is padded with <eos>, and a longer one is cut.
 
 There is no warm-up as plain CoT unless --warm-up asks for one: reading the true p does its work.
+On MATMUL and HOPS the first rows are easier ones, for every method alike, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """

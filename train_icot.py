@@ -11,11 +11,13 @@ No-CoT, and at the same cost.
     last      question            ####  answer        loss = CE(answer)
 
 Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py. Stages
-change by the clock, and each change resets the optimiser. Now and then a row loses a token more than its stage says.
+change by the clock. Now and then a row loses a token more than its stage says. As published, each change resets the
+optimiser; the tiny model on a generated task does without that.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
+On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """

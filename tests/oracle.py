@@ -192,7 +192,7 @@ class Oracle:
             if self.settings["pause"]:
                 thought = self.marker(PAUSE)
             else:
-                thought = project(self.forward(inputs).hidden_states[-1][0, -1:])
+                thought = project(self.forward(inputs).hidden_states[-1][0, -1:]) * self.settings["thought_scale"]
             inputs = torch.cat([inputs, thought])
         return inputs
 

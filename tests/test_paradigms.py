@@ -78,6 +78,7 @@ def coconut_steps(reset=True):
 ICOT = "--smoothing 0 --remove-per-epoch 2 --final-share 0.25"
 COCONUT = "--stages 2 --thoughts-per-step 2 --final-share 0.25"
 FINE = "--curriculum fine --stages 2 --thoughts-per-step 1 --step-tokens 1 --final-share 0.25"
+FINE += " --thought-scale 0.3 --stage-rate 0.5"
 COT2 = "--places 7 --final-share 0.4"  # some chains are padded, and some are cut
 TAUGHT = "--weight 0.7 --teacher-weight 0.4"
 SOFT = "--rounds 2 --slots 5"  # some steps are padded, and some are cut
@@ -112,7 +113,9 @@ VARIANTS = {
     ),
     "codi-own-distance": Case("codi", f"{TAUGHT} --thoughts 2 --align codi", [Step(Oracle.codi)]),
     "codi-pause": Case("codi", f"{TAUGHT} --thoughts 3 --pause", [Step(Oracle.codi)], warm_up_steps=0),
-    "codi-no-bot": Case("codi", f"{TAUGHT} --thoughts 2 --no-bot", [Step(Oracle.codi)], warm_up_steps=0),
+    "codi-no-bot": Case(
+        "codi", f"{TAUGHT} --thoughts 2 --no-bot --thought-scale 0.3", [Step(Oracle.codi)], warm_up_steps=0
+    ),
     "codi-no-bot-pause": Case("codi", "--thoughts 2 --no-bot --pause", [Step(Oracle.codi)], warm_up_steps=0),
     "codi-no-thoughts": Case("codi", "--thoughts 0 --weight 0", [Step(Oracle.codi)]),
     "soft-argmax": Case("soft", f"{SOFT} --argmax", SOFT_STEPS),
@@ -181,7 +184,8 @@ def check_against_the_oracle(case, model_flags, micro_batches):
         terms = oracle.terms(planned.method, rows_at(step, planned, watched.run, oracle))
         norm = oracle.backward(terms)
         gradient = {name: weight.grad for name, weight in oracle.weights.items()}
-        oracle.update(share_of_rate(step, len(plan)))
+        stage_rate = 1 if planned is WARM_UP else oracle.settings.get("stage_rate", 1)
+        oracle.update(stage_rate * share_of_rate(step, len(plan)))
 
         for each in runs:
             line = steps_of(each.run.folder)[step]

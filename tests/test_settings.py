@@ -167,7 +167,8 @@ def test_the_fine_curriculum_has_just_enough_stages_for_the_whole_chain(data, st
 # ------------------------------------------------------------------------------------------------- the released flags
 
 # Each with its default on tiny MATMUL, and another value that it takes.
-TUNED = {"steps", "easing", "lr", "muon_lr", "warm_up", "thoughts"}  # MATMUL's own number holds, if it has one
+# Of these, MATMUL's own number holds, if it has one.
+TUNED = {"steps", "easing", "lr", "muon_lr", "warm_up", "thoughts"}
 SHARED_FLAGS = {
     "--data": ("matmul", "matmul"),
     "--preset": (None, "paper"),
@@ -269,6 +270,8 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
     tuned = TUNED & expected.keys()
     if "--warm-up" in OWN_FLAGS[method]:  # the script's default wins over the data's
         tuned.remove("warm_up")
+    if method == "coconut":  # it alone leaves this to the data
+        tuned.add("final_share")
     expected |= {name: value for name, value in matmul_defaults().items() if name in tuned}
     assert {name: used[name] for name in expected} == expected
 
