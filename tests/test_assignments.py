@@ -354,6 +354,8 @@ def test_a_handouts_runs_are_those_that_its_rubric_measured(name):
             assert given.curriculum == "published"
         if script == "train_icot.py":
             assert "reset" in given
+        if script == "train_codi.py":
+            assert given.thought_scale == 1
 
 
 def test_blanking_keeps_a_signature_and_a_docstring_and_no_comment_of_the_body():

@@ -23,6 +23,7 @@ from nanocot import eval as evaluation
 from nanocot import lookup
 from nanocot.model import PAUSE
 from nanocot.rows.values import same
+from nanocot.runs.flags import Parser, add_flags
 from nanocot.storage import read_json
 
 README = ROOT / "README.md"
@@ -34,6 +35,8 @@ PAGES = [README, CHANGELOG, *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("assig
 # These need a GPU, a server or the whole suite's time. The chain writer and the benchmark have tests of their own.
 NOT_HERE = re.compile(r"--preset paper(?! --print)|-m pytest|write_chains|benchmark")
 SHORT = [*QUICK, *CPU]
+GENERATED = (None, "matmul", "hops", "reach", "reach-frontier")  # values of --data that get the tiny model
+FROM_THE_TUTORIALS_RUNS = {"codi-eased-curves.png", "codi-eased-thoughts.png", "cot2-frontier.png"}
 OWN_ROWS = 30  # in my_task.csv
 RIGHT_ANSWERS = 12  # in answers.txt
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "tests", "docs", "build", "*.egg-info")
@@ -63,6 +66,15 @@ def finished_runs():
 def product_of(question):
     factors = [json.loads(factor.partition("=")[2]) for factor in question.split()]
     return reduce(np.matmul, factors).tolist()
+
+
+def lowest_end_of(question, moves):
+    """Of all the walks through a graph. In HOPS there is one."""
+    table, start = [json.loads(part.partition("=")[2]) for part in question.split()]
+    nodes = [start]
+    for _ in range(moves):
+        nodes = np.array(table)[nodes].flatten()
+    return min(nodes)
 
 
 def output_of(*command, **options):
@@ -146,7 +158,7 @@ class Reader:
 
     def train(self, words):
         words = [*words, *SHORT]
-        if "--model" in words or value_of("--data", words) not in (None, "matmul"):
+        if "--model" in words or value_of("--data", words) not in GENERATED:
             words += ["--model", self.model, "--eval-limit", "2"]
         before = finished_runs()
         self.run(words)
@@ -158,8 +170,13 @@ class Reader:
         questions = re.findall(r'"question": "(.*)"', printed)
         answers = re.findall(r'"answer": "(.*)"', printed)
         assert len(questions) == 3
-        assert [product_of(question) for question in questions] == [json.loads(answer) for answer in answers]
-        assert len(questions[0].split()) == int(value_of("--k", words))
+        k = int(value_of("--k", words))
+        if words[0] == "data_graph.py":
+            expected = [lowest_end_of(question, k) for question in questions]
+        else:
+            expected = [product_of(question) for question in questions]
+            assert len(questions[0].split()) == k
+        assert [json.loads(answer) for answer in answers] == expected
 
     def eval(self, words):
         before = finished_runs()
@@ -186,6 +203,7 @@ class Reader:
         assert found["interventions"]
         assert bool(found["collapse"]) == (run.script == "train_codi")
         assert bool(found["selectors"]) == (run.script == "train_soft")
+        assert bool(found["frontier"]) == (run.script == "train_cot2")
 
     def ask(self, words):
         _, folder, question = words
@@ -208,7 +226,7 @@ class Reader:
         self.run([*words, "--seeds", "1", "--workers", "1", *SHORT])
         folders = finished_runs()
         scripts = {read_json(folder / "config.json")["script"] for folder in folders}
-        assert scripts == set(lookup.files("train_*"))
+        assert scripts == set(lookup.files("train_*")) - {"train_cot2"}
         report = Path("runs/study/study.md").read_text("utf-8")
         has_ablations = "no alignment" in report
         assert has_ablations == ("--quick" not in words)
@@ -216,7 +234,7 @@ class Reader:
     def pictures(self, words):
         self.run([*words, *SHORT])
         drawn = {path.name for path in Path("runs/pictures").iterdir()}
-        assert drawn >= {path.name for path in (DOCS / "images").iterdir()}
+        assert drawn >= {path.name for path in (DOCS / "images").iterdir()} - FROM_THE_TUTORIALS_RUNS
 
     def make(self, words):
         _, name, folder, *_ = words
@@ -424,6 +442,26 @@ def test_the_flags_page_has_the_training_scripts_flags_and_no_others(capsys):
 
 def test_the_flags_page_has_evals_flags_and_no_others(capsys):
     assert flags_in_tables("eval.py") == flags_of(evaluation, capsys)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != EXTENDING], ids=name_of)
+def test_a_pages_training_commands_have_their_scripts_flags(page):
+    for file, *flags in commands(page):
+        if file.startswith("train_"):
+            add_flags(Parser(None), lookup.script(Path(file).stem).Config).parse_args(flags)
+
+
+def test_the_data_pages_graphs_have_the_right_answers(capsys):
+    reader = Reader(None, capsys)
+    for words in commands(DOCS / "data.md"):
+        reader.follow([*words, "--train-size", "10"])
+
+
+def test_the_tutorial_quotes_the_scripts_as_they_are():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("*.py"))
+    quotations = [block for block in python_blocks(DOCS / "tutorial.md") if "question.last" not in block]
+    lines = [line.strip() for block in quotations for line in block.splitlines()]
+    assert [line for line in lines if line not in source] == []
 
 
 def prose_of(page):

@@ -94,6 +94,7 @@ def test_tiny_cells_have_no_easing_and_the_published_curricula_unless_a_flag_say
     assert {config.easing for config in configs.values()} == {0}
     assert {file for file, config in configs.items() if config.warm_up != 0.6} == {"train_cot.py"}
     assert configs["train_icot.py"].reset == "stage"
+    assert configs["train_codi.py"].thought_scale == configs["train_coconut.py"].thought_scale == 1
     coconut = configs["train_coconut.py"]
     assert coconut.published
     assert (coconut.stages, coconut.thoughts_per_step, coconut.step_tokens) == (1, 4, None)

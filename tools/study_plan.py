@@ -15,7 +15,7 @@ METHODS = {
     "CODI": "train_codi.py",
     "Soft": "train_soft.py",
 }
-PUBLISHED_CURRICULA = {"Implicit": "--reset stage", "Coconut": "--curriculum published"}
+PUBLISHED_FORMS = {"Implicit": "--reset stage", "Coconut": "--curriculum published", "CODI": "--thought-scale 1"}
 TABLES = ["table", "depth", "ablations", "capacity", "feedback"]
 STEPS = {3: 1500, 4: 4000, 5: 4000}  # by depth: enough for CoT, with one chain or all. No other method had a say
 MATMUL = {  # each row's --k and --chains
@@ -91,10 +91,10 @@ def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
 
 
 def reported_schedule(method: str) -> list[str]:
-    """The tiny runs that docs/study.md reports have no easing, one cap on the warm-up, and the published curricula."""
+    """The tiny runs that docs/study.md reports have no easing, one cap on the warm-up, and the published forms."""
     warm_up = [] if method in ("CoT", "No-CoT") else ["--warm-up", "0.6"]
-    curriculum = PUBLISHED_CURRICULA.get(method, "").split()
-    return ["--easing", "0", *warm_up, *curriculum]
+    form = PUBLISHED_FORMS.get(method, "").split()
+    return ["--easing", "0", *warm_up, *form]
 
 
 def by_method(scores: tuple) -> dict[str, str]:
