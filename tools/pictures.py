@@ -1,4 +1,4 @@
-"""Make the docs' pictures from real runs: three of the study's, which are trained if they are not there yet.
+"""Make the pictures of the study's runs for the docs. The three that it needs are trained, if they are not there.
 
 python tools/pictures.py --out docs/images
 
