@@ -69,6 +69,7 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     if dist.is_available() and dist.is_initialized():  # not after an error, when it would wait for the others
+        dist.barrier()  # a thread that is still freeing the last exchange's tensors at exit would abort the process
         dist.destroy_process_group()
 
 
