@@ -1,6 +1,7 @@
 """This process as its user meets it: its place among the others under torchrun, what it prints, and how it fails."""
 
 import errno
+import importlib
 import io
 import os
 import re
@@ -69,7 +70,6 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     if dist.is_available() and dist.is_initialized():  # not after an error, when it would wait for the others
-        dist.barrier()  # a thread that is still freeing the last exchange's tensors at exit would abort the process
         dist.destroy_process_group()
 
 
@@ -87,6 +87,9 @@ def join(name: str) -> torch.device:
         torch.cuda.set_device(device)
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change with every pass
     if WORLD > 1 and not dist.is_initialized():
+        # The optimisers import this. Imported after the group is made, it would keep the group and its threads alive
+        # past `destroy_process_group`, and one of them can then abort the process as it exits.
+        importlib.import_module("torch._dynamo")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return device
 
