@@ -50,6 +50,7 @@ from nanocot import (
 from nanocot.eval import score_as_cot, score_on_test, validate
 from nanocot.loss import Terms, answer_loss, cot_loss, total
 from nanocot.model import PAUSE, VECTOR, State, Tokens, Transformer
+from nanocot.rows.limits import enough_for_most
 
 MOST_CHAINS = 32  # of one question in one step; past that, a seeded sample
 
@@ -69,7 +70,7 @@ def long_chain_length(config: Config, task: Task) -> int:
     tokenizer = make_tokenizer(config)
     chains = [row.chains[0] for row in task.sample(20_000) if row.chains]
     lengths = [sum(len(tokenizer.encode(step + "\n")) for step in chain) for chain in chains]
-    return max(1, int(np.percentile(lengths or [0], 95, method="inverted_cdf")))
+    return enough_for_most(lengths, least=1)
 
 
 def in_last_stage(step: int, warm_up_steps: int, config: Config) -> bool:

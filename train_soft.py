@@ -56,6 +56,7 @@ from nanocot import (
 from nanocot.eval import score_as_cot, score_on_test, validate
 from nanocot.loss import Terms, answer_loss, cot_loss, total
 from nanocot.model import PAUSE, VECTOR, State, Tokens, Transformer
+from nanocot.rows.limits import enough_for_most
 
 SELECTORS = 64  # a question's further chains share these
 
@@ -88,11 +89,6 @@ def fit_sizes(config: Config, task: Task) -> None:
     cut = [steps for steps in lengths if len(steps) > config.rounds or max(steps, default=0) > config.slots]
     if cut:
         say(f"{len(cut) / len(chains):.1%} of the chains are cut to {config.rounds} steps of {config.slots} tokens.")
-
-
-def enough_for_most(sizes: list[int], least: int) -> int:
-    """The smallest size that 95% of them do not exceed."""
-    return max(least, int(np.percentile(sizes or [0], 95, method="inverted_cdf")))
 
 
 def in_last_stage(step: int, warm_up_steps: int, config: Config) -> bool:

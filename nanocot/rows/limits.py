@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nanocot.process import InputError, say
 from nanocot.rows.examples import Example, at_hand
 from nanocot.rows.tokenizer import Tokenizer
@@ -39,6 +41,11 @@ def longest_with_margin(texts: Iterable[str], tokenizer: Tokenizer, room: int) -
     lengths = [length_of(text, tokenizer, room) for text in candidates]
     longest = max((length for length in lengths if length <= room), default=0)
     return longest * 5 // 4 + 4
+
+
+def enough_for_most(sizes: list[int], least: int) -> int:
+    """The smallest size that 95% of them do not exceed."""
+    return max(least, int(np.percentile(sizes or [0], 95, method="inverted_cdf")))
 
 
 def measure(rows: Sequence[Example], tokenizer: Tokenizer, room: int, summaries: bool) -> Limits:
