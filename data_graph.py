@@ -10,8 +10,8 @@ out of layers. The table is one cycle through all nodes, so that no walk settles
     chain     7   6                                       the last node is left out: it is the answer
     answer    4
 
-A wrong move makes all later ones wrong, so a model that is not shown the chain has nothing to climb. The first rows are
-therefore eased: some nodes lead to themselves, which ends a walk early, and then fewer and fewer do.
+A wrong move makes all later ones wrong, so a model that is not shown the chain has nothing to climb. --easing gives it a
+ladder: in the first rows some nodes lead to themselves, which ends a walk early. Thoughts do better without it.
 
 REACH: each node has two successors. Which is the lowest node that some walk of exactly k moves ends on? No single walk
 shows that it is the lowest. The chains are all the 2^k walks, a winning one first.
@@ -32,6 +32,7 @@ import numpy as np
 
 from nanocot import DataSettings, Example, InputError, Task, Tokenizer, show_data
 from nanocot.rows.generated import (
+    EMBEDDING_SIZE,
     HELD_OUT,
     OnDemand,
     curriculum_defaults,
@@ -191,7 +192,9 @@ def load_hops(config: DataSettings) -> Task:
     defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens, "bot": False}
     defaults |= curriculum_defaults(config, chain_tokens, chain_tokens, thoughts_per_step=1)
     if is_tiny_recipe(config):
-        defaults |= {"heads": 4, "muon_lr": 0.005, "steps": 400 + 150 * config.k, "easing": 0.75}
+        defaults |= {"muon_lr": 0.005, "steps": 400 + 200 * config.k}
+        if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
+            defaults |= {"thought_scale": EMBEDDING_SIZE, "final_share": 0.1}
         defaults["warm_up_must_converge"] = True
     return Task(train, valid, test, defaults=defaults, easier_row=easier_row)
 
@@ -210,7 +213,7 @@ def load_reach(config: DataSettings) -> Task:
     defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens, "bot": False}
     defaults |= curriculum_defaults(config, config.k, chain_tokens, thoughts_per_step=1)
     if is_tiny_recipe(config):
-        defaults |= {"heads": 4, "steps": 500 * config.k}
+        defaults |= {"steps": 500 * config.k}
     return Task(*three_splits(questions, lambda numbers: example(numbers, config.k)), defaults=defaults)
 
 

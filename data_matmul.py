@@ -16,7 +16,7 @@ Only the factors are stored. Text, products and chains are made when a row is as
 import math
 import re
 import sys
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ import numpy as np
 from nanocot import DataSettings, Example, InputError, Task, Tokenizer, say, show_data
 from nanocot.models.hub import GPT2
 from nanocot.rows.generated import (
+    EMBEDDING_SIZE,
     HELD_OUT,
     OnDemand,
     curriculum_defaults,
@@ -145,7 +146,7 @@ def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng
 
 
 def tiny_budget(k: int) -> dict[str, Any]:
-    """The same for every method. Each further matrix adds five stages to a curriculum."""
+    """Each further matrix adds five stages to a curriculum."""
     if k <= 3:
         return {"steps": 900, "easing": 0.2, "warm_up": 0.85}
     return {"steps": 1000 * (k - 2), "easing": 0.15}
@@ -169,6 +170,7 @@ def tiny_tokenizer(config: DataSettings) -> Tokenizer:
         words += [str(number) for number in range(-largest, largest + 1)]
     ids = {word: i for i, word in enumerate(words)}
 
+    @lru_cache(maxsize=2**13)  # steps and answers repeat
     def encode(string: str) -> list[int]:
         if by_digit:
             string = re.sub(r"\b\d+", lambda number: " _".join(number[0]), string)
@@ -188,7 +190,7 @@ def tiny_tokenizer(config: DataSettings) -> Tokenizer:
         bracketed = re.sub(numbers_of_one_matrix, as_matrix, spaced)
         return re.sub(r"(?<=\w) (?=\[)", "=", bracketed)  # between a label and its matrix
 
-    return Tokenizer(encode, decode, len(words), sep=0, eos=1)
+    return Tokenizer(lambda string: list(encode(string)), decode, len(words), sep=0, eos=1)
 
 
 def load(config: DataSettings) -> Task:
@@ -213,8 +215,10 @@ def load(config: DataSettings) -> Task:
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
         if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
-            defaults |= {"stage_rate": 0.35, "final_share": 0.1}
-            defaults["thought_scale"] = 0.2  # an embedding's size. A larger thought drowns its position
+            defaults |= {"stage_rate": 0.35, "final_share": 0.1, "thought_scale": EMBEDDING_SIZE}
+        is_implicit_cot = hasattr(config, "smoothing")
+        if is_implicit_cot and config.k <= 3:  # each token that goes moves the others, which are learned anew
+            defaults |= {"steps": 1800, "easing": 0.1, "smoothing": 1.0}
         defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     preset = PAPER if config.preset else {}
     return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)

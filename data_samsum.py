@@ -20,14 +20,13 @@ from nanocot.rows.splits import shuffled_split
 
 HUB = "https://huggingface.co/datasets/knkarthick/samsum/resolve/2a6b79b3e3c939aebb149d9109d7cdb78a9c2d3b"
 FILES = {f"{name}.csv": (f"{HUB}/{name}.csv", "") for name in ("train", "validation", "test")}
-DEFAULTS = {"model": GPT2, "valid_limit": 100, "micro_batch": 8, "eval_batch": 32}
+DEFAULTS = {"model": GPT2, "valid_limit": 100, "eval_batch": 32}
 PAPER = {
     # The paper's:
     "model": "EleutherAI/gpt-neo-1.3B",
     "lora_rank": 16,
     "lr": 3e-5,
     "batch_size": 32,
-    "micro_batch": 4,
     "clip": 1.0,
     "epochs": 8,
     "remove_per_epoch": 8,

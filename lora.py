@@ -28,8 +28,8 @@ class LoRA(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kernels = self.base.kernels
         dropped = kernels.dropout(x, self.dropout, self.training)
-        low = kernels.linear(dropped, self.a)  # [N, rank]: the cheap place to scale
-        return self.base(x).add_(kernels.linear(low * self.scale, self.b))
+        low = kernels.linear(dropped, self.a)  # [N, rank]
+        return kernels.add_linear(self.base(x), low, self.b, self.scale)  # base(x) + scale * low @ b.T
 
     @torch.no_grad()
     def merged(self) -> Linear:

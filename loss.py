@@ -118,7 +118,8 @@ def fused_cross_entropy(
 ) -> Tensor:
     """sum_i weights_i * CE(hidden_i @ head.T, targets_i), without ever holding all the logits.
 
-    hidden [N, width] has the supervised positions alone; head is [vocab, width]; targets and weights are [N].
+    hidden [N, width] has the supervised positions alone; head is [vocab, width]; targets and weights are [N]. Where a
+    target is a distribution, they are [N, M]: the M tokens that it is spread over, and a weight for each.
     The products are made by `linear`, in the head's precision. Everything else runs in float32 or better.
     """
     if not isinstance(weights, Tensor):
@@ -148,11 +149,12 @@ class FusedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(hidden), chunk_size):
             chunk = slice(start, start + chunk_size)
             x = hidden[chunk].to(head.dtype)
-            target = targets[chunk, None]
-            weight = weights[chunk, None]
+            target = targets[chunk].view(len(x), -1)  # [chunk, M]
+            weight = weights[chunk].view(len(x), -1)
 
             # CE = log(sum(exp(z))) - z[target]. From here on, z is overwritten in place.
-            z = linear(x, head).to(precise)  # [chunk, vocab]
+            logits = linear(x, head)  # [chunk, vocab]
+            z = logits.to(precise)
             z -= z.amax(-1, keepdim=True)
             at_target = z.gather(1, target)
             z.clamp_(min=-60)  # far lower values come to 0 anyway, and slow a CPU
@@ -160,15 +162,15 @@ class FusedCrossEntropy(torch.autograd.Function):
             normaliser = z.sum(-1, keepdim=True)
             loss += (weight * (normaliser.log() - at_target)).sum()
 
-            # weight * (softmax - one_hot) = (exp(z) - normaliser * one_hot) * weight / normaliser
-            z.scatter_add_(1, target, -normaliser)
-            z.mul_(weight / normaliser)
-            d_logits = z.to(head.dtype)
+            # weight * (softmax - one_hot), summed over a position's targets
+            z.mul_(weight.sum(-1, keepdim=True) / normaliser)
+            z.scatter_add_(1, target, -weight.to(precise))
+            d_logits = logits.copy_(z)
             if d_hidden is not None:
                 d_hidden[chunk] = linear(d_logits, head.T)
             if d_head is not None:
                 d_head += d_logits.T @ x
-            del z, d_logits  # before the next chunk's are made
+            del z, logits, d_logits  # before the next chunk's are made
 
         ctx.save_for_backward(d_hidden, d_head)
         return loss

@@ -15,8 +15,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from torch import Tensor, nn
 
 Tokens = list[list[int]]  # token ids, a list for each row
 Piece = Tokens | int | Tensor  # a list of tokens for each row, one token for all rows, or vectors
-Cache = list[Tensor]  # one layer's keys and values, each [B, kv_heads, S or more, head_dim]
+Cache = list[Tensor]  # one layer's keys and values, each [B, kv_heads, S, head_dim]
 
 # Markers are read and never written. They have a small table of their own, so a pretrained embedding stays as it is.
 BOT = -1  # begin of thoughts
@@ -34,13 +35,21 @@ PAUSE = -3  # a learned stand-in for a thought
 VECTOR = -4  # not a marker: it holds the place of a vector among tokens
 
 
+class Questions(list[list[int]]):
+    """Tokens that the model is never asked to predict. So in the last layer it works on each row's last one alone,
+    and the others' final hidden states are NaN. To have them all, read `list(questions)`."""
+
+
 @dataclass(frozen=True)
 class Kernels:
-    """The three operations that take the time. Training hands the model faster ones, which mean the same."""
+    """The operations that take the time. Training hands the model faster ones, which mean the same."""
 
     linear: Callable[..., Tensor] = F.linear
+    add_linear: Callable[..., Tensor] = lambda y, x, weight, scale: y + scale * F.linear(x, weight)
     dropout: Callable[..., Tensor] = F.dropout
-    attention: Callable[..., Tensor] = F.scaled_dot_product_attention
+    attention: Callable[..., Tensor] = partial(F.scaled_dot_product_attention, enable_gqa=True)
+    append: Callable[..., Tensor] = lambda old, new: torch.cat([old, new], dim=2)
+    sharing: Callable[..., AbstractContextManager] = nullcontext  # lends them a dict that lasts from read to read
 
 
 @dataclass
@@ -96,43 +105,54 @@ class Transformer(nn.Module):
 
         Vectors, [B, width] or [B, T, width], are read in place of embeddings: that is how a thought comes in.
         """
+        kernels = self.config.kernels
         tokens, vectors = join_pieces(pieces, after)
         x = self.embed(tokens, vectors)  # [N, width]
 
+        lengths = np.array([len(row) for row in tokens])
+        slots = extended_slots(after, lengths, self.config.context)
         precision = torch.bfloat16 if self.autocast else x.dtype
-        layout = Layout(tokens, after, self.config, x.device, precision)
+        layout = Layout(lengths, slots, self.config, x.device, precision)
+        last_layout = layout.without_question(pieces[0]) if isinstance(pieces[0], Questions) else layout
         if self.position is not None:
             x = x + self.position(layout.positions)
         if self.frequencies is not None:
-            layout.rotation = rotation_at(layout.positions, self.frequencies)
-        x = self.config.kernels.dropout(x, self.config.embed_dropout, self.training)
+            layout.rotation = rotation_at(layout.positions, self.frequencies, precision)
+        x = kernels.dropout(x, self.config.embed_dropout, self.training)
 
         layers = []
         caches = []
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
+        shared = after.shared if after else {}
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast), kernels.sharing(shared):
             for i, block in enumerate(self.blocks):
                 past = after.cache[i] if after else None
-                x, cache = block(x, layout, past)
+                wanted = last_layout if i == self.config.layers - 1 else layout
+                x, cache = block(x, layout, wanted, past)
                 layers.append(x)
                 caches.append(cache)
-        layers[-1] = self.norm(x)
+        layers[-1] = last_layout.put_back(self.norm(x))
 
         previous = after.last if after else None
         passes = after.passes + 1 if after else 1
-        return State(caches, layout.slot_positions, tokens, layers, previous, passes)
+        return State(caches, slots, tokens, layers, previous, passes, shared)
 
     def embed(self, tokens: Tokens, vectors: list[Tensor]) -> Tensor:
         """[N, width] in full precision, which the residual stream keeps. `vectors` are [B, any, width]."""
+        precision = self.markers.weight.dtype
         flat = np.fromiter(itertools.chain.from_iterable(tokens), np.int64)
+        if vectors:
+            in_order = torch.cat(vectors, dim=1).flatten(0, 1).to(precision)
+            if len(in_order) == len(flat):
+                return in_order
+
         ids = self.on_device(flat)
-        x = self.embedding(ids.clamp(min=0)).to(self.markers.weight.dtype)
+        x = self.embedding(ids.clamp(min=0)).to(precision)
         if flat.min() < 0:
             marker_ids = (-1 - ids).clamp(0, 2)
             x = torch.where(ids[:, None] < 0, self.markers(marker_ids), x)
         if vectors:
             places = self.on_device(np.flatnonzero(flat == VECTOR))
-            in_order = torch.cat(vectors, dim=1).flatten(0, 1)
-            x = x.index_copy(0, places, in_order.to(x.dtype))
+            x = x.index_copy(0, places, in_order)
         return x
 
     @property
@@ -148,7 +168,7 @@ class Transformer(nn.Module):
         return to_device(np.asarray(ids, np.int64), self.head.device)
 
     @torch.no_grad()
-    def generate(self, state: State, limit: int) -> Tokens:
+    def generate(self, state: State, limit: int | np.ndarray) -> Tokens:
         """Continue each row greedily, up to and including `eos`, or for `limit` tokens, or to the context's end."""
         outputs: Tokens = [[] for _ in state.tokens]
         limits = np.minimum(limit, self.config.context + 1 - state.lengths)
@@ -165,8 +185,8 @@ class Transformer(nn.Module):
             if not writing.any():
                 return outputs
 
-            if state.is_full or writing.mean() < 0.8:  # leave the finished rows behind
-                state = state.with_room(np.flatnonzero(writing))
+            if writing.mean() < 0.8:  # leave the finished rows behind
+                state = state.of_rows(np.flatnonzero(writing))
                 owners = owners[writing]
                 writing = writing[writing]
             latest = [outputs[owner][-1:] if goes_on else [] for owner, goes_on in zip(owners, writing, strict=True)]
@@ -194,38 +214,36 @@ class Block(nn.Module):
         self.up = Linear(config.width, config.mlp_width, config.bias, config.kernels)
         self.down = Linear(config.mlp_width, config.width, config.bias, config.kernels)
 
-    def forward(self, x: Tensor, layout: Layout, past: Cache | None) -> tuple[Tensor, Cache]:
-        attended, cache = self.attend(self.attention_norm(x), layout, past)
-        x = x + self.drop(attended)
-        x = x + self.drop(self.mlp(self.mlp_norm(x)))
+    def forward(self, x: Tensor, layout: Layout, wanted: Layout, past: Cache | None) -> tuple[Tensor, Cache]:
+        """Every token of `layout` adds its key and value to the cache. Those of `wanted` go on through the block."""
+        q, k, v = self.project(self.attention_norm(x).to(layout.precision), layout)
+        cache = layout.extend_cache(past, k, v)
+        x = wanted.select(x)
+        q = wanted.select(q)
+
+        if layout.row_by_row:
+            mixed = wanted.mix_each_row(self.mix, q, k, v, self.window)
+        else:
+            mixed = wanted.pack(self.mix(wanted.pad(q), *cache, wanted.masks[self.window]))
+        x = x + self.drop(self.out(mixed))
+        x = x + self.drop(self.mlp(self.mlp_norm(x).to(layout.precision)))
         return x, cache
 
-    def attend(self, x: Tensor, layout: Layout, past: Cache | None) -> tuple[Tensor, Cache]:
-        projected = [linear(x).view(len(x), -1, self.config.head_dim) for linear in self.qkv]
-        q, k, v = projected[0].chunk(3, dim=1) if self.config.fused_qkv else projected  # [N, heads, head_dim]
+    def project(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each [N, heads or kv_heads, head_dim]."""
+        projected = [linear(x).view(x.shape[0], -1, self.config.head_dim) for linear in self.qkv]
+        q, k, v = projected[0].chunk(3, dim=1) if self.config.fused_qkv else projected
         if layout.rotation:
             q = rotate(q, *layout.rotation)
             k = rotate(k, *layout.rotation)
-
-        cache = layout.extend_cache(past, k, v)
-        if layout.row_by_row:
-            mixed = layout.mix_each_row(self.mix, q, k, v, self.window)
-        else:
-            mixed = layout.mix_padded(self.mix, q, cache, self.window)
-        return self.out(mixed), cache
+        return q, k, v
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-        """softmax(scale * q k^T + mask) v, for q [B, T, heads, head_dim] and k, v [B, kv_heads, S, head_dim]."""
+        """softmax(scale * q k^T + mask) v, for q [B, heads, T, head_dim] and k, v [B, kv_heads, S, head_dim]."""
         config = self.config
-        T = q.shape[1]
         scale = config.head_dim**-0.5 if config.scaled_scores else 1.0
         dropout = config.attention_dropout if self.training else 0.0
-        # Heads that share their keys become more queries of one head, so keys and values are never repeated.
-        q = q.unflatten(2, (config.kv_heads, -1))  # [B, T, kv_heads, groups, head_dim]
-        q = q.transpose(1, 2).flatten(2, 3)  # [B, kv_heads, T * groups, head_dim]
-        mask = mask[:, :, : q.shape[2], : k.shape[2]]
-        y = config.kernels.attention(q, k, v, mask, dropout, scale=scale)
-        return y.unflatten(2, (T, -1)).transpose(1, 2).flatten(2)  # [B, T, heads * head_dim]
+        return config.kernels.attention(q, k, v, mask, dropout, scale=scale)
 
     def mlp(self, x: Tensor) -> Tensor:
         if self.gate is not None:
@@ -267,18 +285,18 @@ def rope_frequencies(config: Config) -> Tensor | None:
     return frequencies
 
 
-def rotation_at(positions: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
+def rotation_at(positions: Tensor, frequencies: Tensor, precision: torch.dtype) -> tuple[Tensor, Tensor]:
     """Cosines and sines, [N, 1, head_dim]. The first half of the sines is negated, as `rotate` needs it."""
     angles = positions[:, None, None] * frequencies
     cos = angles.cos().tile(2)
     sin = torch.cat([-angles.sin(), angles.sin()], dim=-1)
-    return cos, sin
+    return cos.to(precision), sin.to(precision)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Turn each pair of dimensions (j, j + head_dim / 2) by its angle."""
     partners = x.roll(x.shape[-1] // 2, -1)
-    return torch.addcmul(x * cos, partners, sin).to(x.dtype)
+    return torch.addcmul(x * cos, partners, sin)
 
 
 # ------------------------------------------------------------------------------------------------ what a read returns
@@ -294,10 +312,13 @@ class State:
     layers: list[Tensor]  # its hidden states after each layer, [N, width]; the last layer's are normalised
     previous: Tensor | None  # [B, width] the final hidden state just before that read
     passes: int  # sequential passes through the model so far
+    shared: dict  # the kernels' own
 
     @cached_property
     def last(self) -> Tensor:
         """[B, width] each row's final hidden state: it predicts the next token, or becomes the next thought."""
+        if all(len(row) == 1 for row in self.tokens):
+            return self.layers[-1]
         rows = np.arange(len(self.tokens))
         return self.at(rows, back=np.zeros_like(rows))
 
@@ -333,23 +354,12 @@ class State:
         """[B] how many tokens each row has read."""
         return (self.positions >= 0).sum(1)
 
-    @property
-    def is_full(self) -> bool:
-        """Whether the cache has no spare slot."""
-        keys = self.cache[0][0]
-        return keys.shape[2] == self.positions.shape[1]
-
-    def with_room(self, rows: np.ndarray, room: int = 32) -> State:
-        """A copy of some rows with spare slots, so that decoding does not copy the cache again for every token."""
-        S = self.positions.shape[1]
+    def of_rows(self, rows: np.ndarray) -> State:
+        """A copy of some rows, to read on from."""
         index = to_device(rows, self.last.device)
-
-        def copy(old: Tensor) -> Tensor:
-            return F.pad(old[:, :, :S].index_select(0, index), (0, 0, 0, room))
-
-        cache = [[copy(keys), copy(values)] for keys, values in self.cache]
+        cache = [[each.index_select(0, index) for each in keys_and_values] for keys_and_values in self.cache]
         one_token_each = [[VECTOR]] * len(rows)
-        return State(cache, self.positions[rows], one_token_each, [self.last[index]], None, self.passes)
+        return State(cache, self.positions[rows], one_token_each, [self.last[index]], None, self.passes, self.shared)
 
 
 # ------------------------------------------------------------------------------------- packing, masks and the cache
@@ -377,79 +387,110 @@ def join_pieces(pieces: tuple[Piece, ...], after: State | None) -> tuple[Tokens,
     return tokens, vectors
 
 
-class Layout:
-    """Where the tokens of one read lie: their positions, their padding, and what each may attend to."""
+def extended_slots(after: State | None, lengths: np.ndarray, context: int) -> np.ndarray:
+    """[B, S] the position of the token in each slot of the cache, -1 for padding, once so many more are read."""
+    past = after.positions if after else np.empty((len(lengths), 0), np.int64)
+    already_read = (past >= 0).sum(1, keepdims=True)
+    offsets = np.arange(lengths.max())
+    new = np.where(offsets < lengths[:, None], already_read + offsets, -1)  # [B, T]
+    if new.max() >= context:
+        raise ValueError(f"a sequence is longer than the model's context of {context} tokens")
+    return np.concatenate([past, new], axis=1)
 
-    def __init__(self, tokens: Tokens, after: State | None, config: Config, device: torch.device, dtype: torch.dtype):
-        self.lengths = [len(row) for row in tokens]
-        self.shape = (len(tokens), max(self.lengths))  # B, T
-        lengths = np.array(self.lengths)[:, None]
-        offsets = np.arange(self.shape[1])
-        real = offsets < lengths  # [B, T]
+
+class Layout:
+    """Where each row's latest `lengths` tokens lie: their positions, their padding, and what each may attend to."""
+
+    def __init__(
+        self, lengths: np.ndarray, slots: np.ndarray, config: Config, device: torch.device, precision: torch.dtype
+    ):
+        self.lengths = lengths
+        self.slots = slots
+        self.config = config
+        self.device = device
+        self.precision = precision
+        self.rotation: tuple[Tensor, Tensor] | None = None
+        self.among: Tensor | None = None  # which of the read's tokens these are, if not all
+        self.tokens_read = int(lengths.sum())
+
+        B, S = slots.shape
+        T = int(lengths.max())
+        self.shape = (B, T)
+        real = np.arange(T) < lengths[:, None]  # [B, T]
         self.real_slots = None if real.all() else to_device(np.flatnonzero(real), device)
 
-        past = after.positions if after else np.empty((len(tokens), 0), np.int64)
-        already_read = (past >= 0).sum(1, keepdims=True)
+        newest = slots.max(1, keepdims=True)
+        first = newest + 1 - lengths[:, None]
         # Padding takes its row's last position. It then sees something, and the softmax has no empty row.
-        positions = already_read + np.minimum(offsets, lengths - 1)  # [B, T]
-        if positions.max() >= config.context:
-            raise ValueError(f"a sequence is longer than the model's context of {config.context} tokens")
+        positions = np.minimum(first + np.arange(T), newest)  # [B, T]
         self.positions = to_device(positions[real], device)  # [N]
-        self.slot_positions = np.concatenate([past, np.where(real, positions, -1)], axis=1)  # [B, S]
-        self.rotation: tuple[Tensor, Tensor] | None = None
 
-        groups = config.heads // config.kv_heads
-        keys = to_device(self.slot_positions, device)[:, None, None, :]
-        queries = to_device(positions.repeat(groups, axis=1), device)[:, None, :, None]
-        self.masks = {}  # [B, 1, T * groups, S], one for each size of window
+        widened = np.concatenate([slots, np.full((B, -S % 16), -1)], axis=1)  # or a GPU would copy each mask to do so
+        keys = to_device(widened[:, None, None, :], device)
+        queries = to_device(positions[:, None, :, None], device)
+        self.masks = {}  # [B, 1, T, S], one for each size of window
         for window in set(config.windows):
             oldest = (queries - window + 1).clamp(min=0) if window else 0
             visible = (keys <= queries) & (keys >= oldest)
-            self.masks[window] = torch.where(visible, 0.0, -math.inf).to(dtype)
+            self.masks[window] = torch.where(visible, 0.0, -math.inf).to(precision)[..., :S]
 
         # Padding costs attention its square. On a CPU, where a call is cheap, long first reads attend row by row.
-        self.row_by_row = device.type == "cpu" and not after and self.shape[1] >= 64
+        is_first_read = S == T
+        self.row_by_row = device.type == "cpu" and is_first_read and T >= 64
+
+    def without_question(self, questions: Questions) -> Layout:
+        """The same rows from their question's last token on."""
+        skipped = np.array([max(len(row) - 1, 0) for row in questions])
+        rest = Layout(self.lengths - skipped, self.slots, self.config, self.device, self.precision)
+        skipped_so_far = skipped.cumsum().repeat(rest.lengths)
+        rest.among = to_device(np.arange(len(skipped_so_far)) + skipped_so_far, self.device)
+        rest.tokens_read = self.tokens_read
+        return rest
+
+    def select(self, x: Tensor) -> Tensor:
+        """These tokens, out of all that the read has."""
+        return x if self.among is None else x.index_select(0, self.among)
+
+    def put_back(self, x: Tensor) -> Tensor:
+        """The reverse, with NaN for the other tokens."""
+        if self.among is None:
+            return x
+        return x.new_full((self.tokens_read, x.shape[1]), math.nan).index_copy_(0, self.among, x)
 
     def pad(self, x: Tensor) -> Tensor:
-        """[N, ...] -> [B, T, ...]"""
+        """[N, heads, head_dim] -> [B, heads, T, head_dim]"""
+        B, T = self.shape
         if self.real_slots is not None:
-            padded = x.new_zeros(math.prod(self.shape), *x.shape[1:])
-            x = padded.index_copy_(0, self.real_slots, x)
-        return x.unflatten(0, self.shape)
+            x = x.new_zeros(B * T, *x.shape[1:]).index_copy_(0, self.real_slots, x)
+        return x.unsqueeze(2) if T == 1 else x.unflatten(0, (B, T)).transpose(1, 2)
 
     def pack(self, x: Tensor) -> Tensor:
-        """[B, T, ...] -> [N, ...]"""
-        x = x.flatten(0, 1)
+        """[B, heads, T, head_dim] -> [N, heads * head_dim]"""
+        B, T = self.shape
+        by_token = x if T == 1 else x.transpose(1, 2)
+        x = by_token.reshape(B * T, -1)
         return x if self.real_slots is None else x.index_select(0, self.real_slots)
 
     def extend_cache(self, past: Cache | None, k: Tensor, v: Tensor) -> Cache:
-        """The old keys and values, followed by this read's."""
-        new = [self.pad(each).transpose(1, 2).contiguous() for each in (k, v)]  # [B, kv_heads, T, head_dim]
+        """The old keys and values, followed by this read's. The old cache stays as it is, and can be branched again."""
+        new = [self.pad(k), self.pad(v)]
         if past is None:
-            return new
-        T = self.shape[1]
-        S = self.slot_positions.shape[1]
-        if past[0].shape[2] < S:  # new tensors: the old cache can be branched again, and gradients flow through
-            return [torch.cat(pair, dim=2) for pair in zip(past, new, strict=True)]
-        for old, addition in zip(past, new, strict=True):  # decoding made room, in a copy of its own
-            old[:, :, S - T : S] = addition
-        return past
-
-    def mix_padded(self, mix: Callable, q: Tensor, cache: Cache, window: int | None) -> Tensor:
-        """Attention for all rows in one call."""
-        S = self.slot_positions.shape[1]
-        keys, values = cache
-        mixed = mix(self.pad(q), keys[:, :, :S], values[:, :, :S], self.masks[window])
-        return self.pack(mixed)
+            return [each.contiguous() for each in new]
+        return [self.config.kernels.append(old, addition) for old, addition in zip(past, new, strict=True)]
 
     def mix_each_row(self, mix: Callable, q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
-        """The same for a first read, with a call for each row and no padding."""
-        by_row = [each[None].split(self.lengths, dim=1) for each in (q, k, v)]
-        masks = self.masks[window].split(1)
+        """Attention for a first read, with a call for each row and no padding."""
+
+        def rows(x: Tensor, lengths: np.ndarray) -> list[Tensor]:
+            return [row.transpose(1, 2) for row in x[None].split(lengths.tolist(), dim=1)]
+
+        key_counts = (self.slots >= 0).sum(1)
+        by_row = [rows(q, self.lengths), rows(k, key_counts), rows(v, key_counts), self.masks[window].split(1)]
         mixed = []
-        for queries, keys, values, mask in zip(*by_row, masks, strict=True):
-            mixed.append(mix(queries, keys.transpose(1, 2), values.transpose(1, 2), mask)[0])
-        return torch.cat(mixed)
+        for queries, keys, values, padded_mask in zip(*by_row, strict=True):
+            mask = padded_mask[:, :, : queries.shape[2], : keys.shape[2]]
+            mixed.append(mix(queries, keys, values, mask).transpose(1, 2))  # [1, tokens, heads, head_dim]
+        return torch.cat(mixed, dim=1).flatten(2).squeeze(0)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -25,7 +25,7 @@ in loss.py. Stages change by the clock. On MATMUL they run at about a third of t
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
@@ -64,7 +64,7 @@ class Config(Settings):
     step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1
     final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
     stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are so many times theirs
-    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; fine, on MATMUL: 0.2, the size of an embedding
+    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL and HOPS 0.2, an embedding's size
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage
     no_reset: bool = False  # published: keep the optimiser's state from stage to stage

@@ -20,7 +20,7 @@ chain's last step states the answer, the teacher is not shown it: it would just 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the weights after the warm-up, those whose student validates best are kept, and are scored on the test rows once.
 """
@@ -58,7 +58,7 @@ from nanocot.model import BOT, PAUSE, VECTOR, State, Tokens, Transformer
 class Config(Settings):
     thoughts: Count = from_data(otherwise=6)  # on a generated task, with <bot> as many as the chain's tokens
     bot: bool = from_data(otherwise=True)  # read <bot> first; on a graph, the chain leaves it no place
-    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL 0.2, the size of an embedding
+    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL and HOPS 0.2, the size of an embedding
     pause: bool = False  # a control: read one learned vector in place of each thought
     weight: Amount = 1.0  # of the alignment term; 0 switches it off
     teacher_weight: Amount = 1.0  # of the teacher's two CE terms

@@ -15,7 +15,7 @@ Here #### starts the answer: it is `model.sep`, and the first token of `batch.an
 The other scripts begin with a warm-up: plain CoT on each question's first chain, until that gets 99% of the
 validation answers right or has taken its share of the steps. This one has none unless --warm-up asks for it. That helps
 with --chains all, which draws one of a question's chains each time: several at once are far slower to learn.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the weights after any warm-up, those that validate best are kept, and are scored on the test rows once.
 """

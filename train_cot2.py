@@ -17,7 +17,7 @@ Until the last stage the model reads the true p, and from then on the one that i
 a prediction. A chain with fewer tokens than there are thoughts is padded with <eos>, and a longer one is cut.
 
 There is no warm-up as plain CoT unless --warm-up asks for one: reading the true p does its work.
-On MATMUL and HOPS the first rows are easier ones, for every method alike, by --easing.
+On MATMUL the first rows are easier ones, for every method alike, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
@@ -28,7 +28,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nanocot import (
@@ -48,7 +47,7 @@ from nanocot import (
     trapezoid,
 )
 from nanocot.eval import score_as_cot, score_on_test, validate
-from nanocot.loss import Terms, answer_loss, cot_loss, total
+from nanocot.loss import Terms, answer_loss, cot_loss, fused_cross_entropy, total
 from nanocot.model import PAUSE, VECTOR, State, Tokens, Transformer
 from nanocot.rows.limits import enough_for_most
 
@@ -103,7 +102,7 @@ def feed_back(model: Transformer, p: Tensor, config: Config) -> Tensor:
 
 
 def think(model: Transformer, question: Tokens, config: Config, true_p: Tensor | None = None) -> tuple[State, Tensor]:
-    """Read the question and the thoughts. Also gives the logits of each thought's p, [B, places, vocab]."""
+    """Read the question and the thoughts. Also gives the states that predict each p, [B, places, width]."""
     if config.pause:
         state = model.read(question, *[PAUSE] * config.places)
         hidden = state.tail(config.places + 1)[:, :-1]
@@ -115,20 +114,24 @@ def think(model: Transformer, question: Tokens, config: Config, true_p: Tensor |
         predicting = []
         for _ in range(config.places):
             predicting.append(state.last)
-            p = model.logits(state.last.detach()).detach().softmax(-1)
+            with torch.no_grad():
+                p = model.logits(state.last).softmax(-1)
             state = model.read(feed_back(model, p, config), after=state)
         hidden = torch.stack(predicting, dim=1)
-    logits = model.logits(hidden.flatten(0, 1)).float()
-    return state, logits.unflatten(0, hidden.shape[:2])
+    return state, hidden
 
 
 def loss(model: Transformer, batch: Batch, own_thoughts: bool, config: Config) -> Terms:
     true_p = true_distributions(model, batch, config.places)
-    after_thoughts, logits = think(model, batch.question, config, None if own_thoughts else true_p)
+    after_thoughts, hidden = think(model, batch.question, config, None if own_thoughts else true_p)
     state = model.read(batch.answer, after=after_thoughts)
-    mean_of_this_part = F.cross_entropy(logits.flatten(0, 1), true_p.flatten(0, 1))
+
+    most_tokens = min(MOST_CHAINS, model.config.vocab)  # that a true p is spread over
+    shares, tokens = true_p.flatten(0, 1).topk(most_tokens)
+    count = len(batch.whole) * config.places
+    linear = model.config.kernels.linear
     return {
-        "thoughts": mean_of_this_part * len(batch) / len(batch.whole),
+        "thoughts": fused_cross_entropy(hidden.flatten(0, 1), model.head, tokens, shares / count, linear),
         "answer": answer_loss(model, state, batch),
     }
 

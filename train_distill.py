@@ -20,7 +20,7 @@ states the answer, the teacher is not shown it: it would just copy, and hold not
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the weights after the warm-up, those whose student validates best are kept, and are scored on the test rows once.
 """

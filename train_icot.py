@@ -17,7 +17,7 @@ optimiser; the tiny model on a generated task does without that.
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
@@ -57,7 +57,7 @@ LAST_STAGE = -1  # any other stage is the number of tokens removed
 class Config(Settings):
     remove_per_epoch: Amount | None = None  # tokens (by default, an even pace up to the last stage)
     final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
-    smoothing: Amount = 4.0  # a row loses o more tokens with chance ~ exp(-smoothing * o); 0 for none
+    smoothing: Amount = from_data(otherwise=4.0)  # o more tokens go, with chance ~ exp(-smoothing * o); 0 for none
     reset: Literal["stage", "epoch", "never"] = from_data(otherwise="stage")  # when the optimiser starts anew
     no_curriculum: bool = False  # a control: go straight to the last stage
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take

@@ -20,7 +20,7 @@ the credits.
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
-On MATMUL and HOPS the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
+On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
 Of the last stage's weights, those that validate best are kept, and are scored on the test rows once.
 """
@@ -31,7 +31,6 @@ from typing import Annotated
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nanocot import (
@@ -54,8 +53,8 @@ from nanocot import (
     trapezoid,
 )
 from nanocot.eval import score_as_cot, score_on_test, validate
-from nanocot.loss import Terms, answer_loss, cot_loss, total
-from nanocot.model import PAUSE, VECTOR, State, Tokens, Transformer
+from nanocot.loss import Terms, answer_loss, cot_loss, fused_cross_entropy, total
+from nanocot.model import PAUSE, VECTOR, Questions, State, Tokens, Transformer
 from nanocot.rows.limits import enough_for_most
 
 SELECTORS = 64  # a question's further chains share these
@@ -98,9 +97,10 @@ def in_last_stage(step: int, warm_up_steps: int, config: Config) -> bool:
 
 
 @torch.no_grad()
-def feed_back(model: Transformer, logits: Tensor, argmax: bool) -> Tensor:
-    """[N, vocab] -> [N, width] thoughts. No gradient goes back through them, so no later loss reshapes a step."""
+def feed_back(model: Transformer, hidden: Tensor, argmax: bool) -> Tensor:
+    """[N, width] states -> thoughts. No gradient goes back through them, so no later loss reshapes a step."""
     table = model.embedding.weight
+    logits = model.logits(hidden).to(hidden.dtype)  # [N, vocab]
     if argmax:
         return table[logits.argmax(-1)]
     probabilities = logits.softmax(-1).to(table.dtype)
@@ -115,7 +115,10 @@ def think(
     config: Config,
     true_steps: Tensor | None = None,
 ) -> tuple[State, Tensor]:
-    """One pass for each step, and one more that reads `end`. Also gives the logits, [B, rounds, slots, vocab]."""
+    """One pass for each step, and one more that reads `end`.
+
+    Also gives the hidden states that predict the steps, [B, rounds, slots, width].
+    """
     by_slot = (len(question), config.slots, -1)
     blank_count = config.slots - 1
     selector_ids = model.on_device(np.array(choices) % SELECTORS)
@@ -124,21 +127,20 @@ def think(
     # The question's last token predicts the step's first, so it needs the selector as much as the blanks do.
     last_token_and_blanks = [row[-1:] + [PAUSE] * blank_count for row in question]
     first_inputs = model.embed(last_token_and_blanks, []).view(by_slot) + selector
-    state = model.read([row[:-1] for row in question], first_inputs)
+    state = model.read(Questions(row[:-1] for row in question), first_inputs)
     blanks = first_inputs[:, 1:]
 
-    step_logits = []
+    predicting = []
     for step in range(config.rounds):
-        hidden = state.tail(config.slots).flatten(0, 1)
-        logits = model.logits(hidden).to(first_inputs.dtype)  # [B * slots, vocab]
-        step_logits.append(logits)
+        hidden = state.tail(config.slots)  # [B, slots, width]
+        predicting.append(hidden)
         if true_steps is None:
-            z = feed_back(model, logits, config.argmax)
+            z = feed_back(model, hidden.flatten(0, 1), config.argmax)
         else:
             z = model.embedding(true_steps[:, step])
         following = blanks if step + 1 < config.rounds else end
         state = model.read(z.view(by_slot) + selector, following, after=state.forget(blank_count))
-    return state, torch.stack([logits.view(by_slot) for logits in step_logits], dim=1)
+    return state, torch.stack(predicting, dim=1)
 
 
 def padded_steps(model: Transformer, batch: Batch, config: Config) -> Tensor:
@@ -153,10 +155,11 @@ def padded_steps(model: Transformer, batch: Batch, config: Config) -> Tensor:
 def loss(model: Transformer, batch: Batch, own_thoughts: bool, config: Config) -> Terms:
     targets = padded_steps(model, batch, config)
     true_steps = None if own_thoughts else targets
-    state, logits = think(model, batch.question, batch.choices, batch.answer, config, true_steps)
-    mean_of_this_part = F.cross_entropy(logits.flatten(0, 2), targets.flatten())
+    state, hidden = think(model, batch.question, batch.choices, batch.answer, config, true_steps)
+    count = len(batch.whole) * config.rounds * config.slots
+    linear = model.config.kernels.linear
     return {
-        "steps": mean_of_this_part * len(batch) / len(batch.whole),
+        "steps": fused_cross_entropy(hidden.flatten(0, 2), model.head, targets.flatten(), 1 / count, linear),
         "answer": answer_loss(model, state, batch),
     }
 

@@ -1,10 +1,12 @@
 # For type checkers and editors: in a clone, nanocot.tools is the tools/ at the top. Each tool that is imported is here.
 from tools import ask as ask
 from tools import benchmark as benchmark
+from tools import benchmark_cost as benchmark_cost
 from tools import benchmark_decode as benchmark_decode
 from tools import benchmark_floors as benchmark_floors
 from tools import benchmark_loss as benchmark_loss
 from tools import benchmark_meter as benchmark_meter
+from tools import benchmark_score as benchmark_score
 from tools import benchmark_steps as benchmark_steps
 from tools import benchmark_train as benchmark_train
 from tools import export as export
@@ -16,6 +18,7 @@ from tools import probe_report as probe_report
 from tools import probe_rows as probe_rows
 from tools import probe_selectors as probe_selectors
 from tools import probe_states as probe_states
+from tools import stand_in as stand_in
 from tools import study as study
 from tools import study_figures as study_figures
 from tools import study_plan as study_plan

@@ -41,6 +41,19 @@ def test_value_and_gradients(monkeypatch, tokens, width, vocab, scale, chunk):
     )
 
 
+@pytest.mark.parametrize("chunk", [100, 2**26])
+def test_a_target_may_be_a_distribution(monkeypatch, chunk):
+    monkeypatch.setattr(loss, "CHUNK", chunk)
+    hidden, head, _, _ = inputs(20, 8, 30)
+    tokens = torch.randint(30, (20, 6))  # some are there twice
+    shares = torch.rand(20, 6) * (torch.rand(20, 6) < 0.5)
+    dense = torch.zeros(20, 30).scatter_add_(1, tokens, shares)
+    ours = fused_cross_entropy(hidden, head, tokens, shares)
+    expected = F.cross_entropy(hidden @ head.T, dense, reduction="sum")
+    assert_close(ours, expected)
+    assert_close(torch.autograd.grad(ours, [hidden, head]), torch.autograd.grad(expected, [hidden, head]))
+
+
 class Shapes(TorchDispatchMode):
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""The tools that take a run: ask, export, the probes and the benchmarks."""
+"""The tools that take a run: ask, export and the probes."""
 
 import io
 import json
@@ -22,7 +22,6 @@ from conftest import (
     random_model,
     run_script,
     small_tokenizer,
-    steps_of,
     train,
     write_dialogues,
     write_sums,
@@ -35,12 +34,6 @@ from nanocot import Example, encode
 from nanocot.runs.data import load_task
 from nanocot.tools import (
     ask,
-    benchmark,
-    benchmark_floors,
-    benchmark_loss,
-    benchmark_meter,
-    benchmark_steps,
-    benchmark_train,
     export,
     probe,
     probe_frontier,
@@ -305,117 +298,3 @@ def test_a_model_that_has_learned_answers_and_holds_the_product():
     assert np.max(found["linear_untrained"]["answer"]) < 0.3
     for name in ("thoughts", "interventions"):
         assert (folder / "probes" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-
-
-# ----------------------------------------------------------------------------------------------------------- benchmarks
-
-
-@pytest.fixture
-def small_benchmarks(monkeypatch):
-    """All in this process, with a small head for the loss, and rates that are given."""
-    rates = benchmark_floors.Rates(torch_matmul=1e7, best_matmul=2e7, streaming=1e9)
-    monkeypatch.setattr(benchmark_meter, "apart", benchmark_meter.quietly)
-    monkeypatch.setattr(benchmark_floors, "measure_rates", lambda device, precision: rates)
-    monkeypatch.setattr(benchmark_loss, "WIDTH", 16)
-    monkeypatch.setattr(benchmark_loss, "VOCAB", 100)
-
-
-def table_rows(output):
-    """By the first cell, the other cells of each row of a printed table."""
-    rows = [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("|")]
-    return {name: cells for name, *cells in rows[2:]}
-
-
-def benchmark_flags(model):
-    return ["--model", model, "--data", write_sums("sums.jsonl"), "--batch-size", "4", "--micro-batch", "3", *CPU]
-
-
-@pytest.mark.parametrize(
-    "paradigm, own_flags",
-    [("no-cot", []), ("cot", []), ("distill", []), ("coconut", ["--no-curriculum"]), ("codi", [])],
-)
-def test_the_timed_step_is_the_scripts_own(paradigm, own_flags, small_gpt2):
-    flags = [*benchmark_flags(small_gpt2), *own_flags, "--steps", "3", "--evals", "1", "--eval-limit", "1"]
-    with benchmark_steps.started(paradigm, [*flags, "--out", "timed"]) as (run, method):
-        benchmark_train.take_steps(benchmark_steps.Ours(run, method), range(3))
-
-    def losses(folder):
-        return [(line["loss"], line["gradient_norm"]) for line in steps_of(folder)]
-
-    assert len(losses("timed")) == 3
-    assert losses("timed") == losses(train(paradigm, *flags))
-
-
-def test_the_peer_agrees_on_every_paradigms_loss(small_gpt2, small_benchmarks, capsys):
-    pytest.importorskip("peft")
-    flags = benchmark_flags(small_gpt2)
-    rows = table_rows(output_of(capsys, benchmark.main, "train", "--timed-steps", 1, *flags))
-    assert list(rows) == benchmark_train.PARADIGMS
-
-    floors = {paradigm: float(cells[3].split(",")[0]) for paradigm, cells in rows.items()}
-    assert floors["no-cot"] < floors["icot"] < floors["cot"]
-    assert floors["distill"] < floors["codi"]
-
-
-def test_a_peer_with_another_loss_is_caught(small_gpt2, small_benchmarks, monkeypatch):
-    pytest.importorskip("peft")
-    true_loss = benchmark_steps.Peer.loss
-    monkeypatch.setattr(benchmark_steps.Peer, "loss", lambda self, part: 1.01 * true_loss(self, part))
-    with pytest.raises(RuntimeError, match="losses differ for cot"):
-        benchmark.main(["train", "--paradigms", "cot", "--timed-steps", "1", *benchmark_flags(small_gpt2)])
-
-
-def test_the_floors_count_each_token_and_each_pass():
-    solver = nanocot.load(RUNS / "codi", "cpu").solver
-    model = solver.model.requires_grad_()
-    batch = encode([Example("", [], "[[1,0],[0,1]]")], solver.tokenizer, solver.limits)
-    batch = replace(batch, question=[[1] * 10], steps=[[[1] * 4]], answer=[[1] * 3])
-    block_weights = 12 * model.config.width**2 * model.config.layers
-
-    text, *thoughts = benchmark_floors.needed_passes(model, "codi", batch, thoughts=2)
-    read = 10 + 4 + 3 + 1 + 3  # the question, the teacher's chain and answer, <bot>, and the student's answer
-    supervised = 5 + 3 + 3
-    assert text.flops == read * 6 * block_weights + supervised * 4 * model.head.numel()
-    assert thoughts == [benchmark_floors.Pass(flops=6 * block_weights, weight_bytes=8 * block_weights)] * 2
-
-    passes = [benchmark_floors.Pass(flops=100, weight_bytes=2), benchmark_floors.Pass(flops=10, weight_bytes=2)]
-    rates = benchmark_floors.Rates(torch_matmul=10, best_matmul=20, streaming=1)
-    assert benchmark_floors.floors(passes, rates) == [11, 12, 7]
-
-
-@pytest.mark.parametrize("method", ["cot", "no-cot"])
-def test_generate_writes_what_nanocot_does(method, small_gpt2, small_benchmarks, capsys):
-    pytest.importorskip("peft")
-    folder = train_on_sums(method, small_gpt2, "--lr", 0.02, "--eval-limit", 3)
-    assert "the same text on 2." in output_of(capsys, benchmark.main, "decode", folder, "--rows", 2, *CPU)
-
-
-def test_the_losses_agree(small_benchmarks, capsys):
-    rows = table_rows(output_of(capsys, benchmark.main, "loss", "--rows", 32, *CPU))
-    losses = [float(cells[-1]) for cells in rows.values()]
-    assert list(rows)[:2] == ["nanocot", "plain"]
-    assert losses == pytest.approx([losses[1]] * len(losses), abs=2e-4)
-    assert losses[1] == pytest.approx(math.log(100), abs=0.2)
-
-
-def test_the_benchmark_refuses_what_it_cannot_compare(small_gpt2, small_benchmarks):
-    pytest.importorskip("peft")
-    with_thoughts = train_on_sums("coconut", small_gpt2, "--steps", 1, "--eval-limit", 1)
-    assert "makes no thoughts" in error_of(benchmark.main, "decode", with_thoughts)
-    assert "one run folder" in error_of(benchmark.main, "decode")
-    assert "loss takes none" in error_of(benchmark.main, "loss", with_thoughts)
-    assert "no counterpart" in error_of(benchmark.main, "train", "--model", "tiny")
-    fine_coconut = ["--paradigms", "coconut", "--curriculum", "fine", *benchmark_flags(small_gpt2)]
-    assert "published one" in error_of(benchmark.main, "train", *fine_coconut)
-    without_bot = ["--paradigms", "codi", "--no-bot", *benchmark_flags(small_gpt2)]
-    assert "give --bot" in error_of(benchmark.main, "train", *without_bot)
-    assert "leave out --dropout" in error_of(benchmark.main, "train", *benchmark_flags(small_gpt2), "--dropout", 0)
-
-
-@pytest.mark.slow
-def test_the_benchmark_runs_each_side_in_a_process(small_gpt2):
-    pytest.importorskip("peft")
-    output = run_script("tools/benchmark.py", "train", "--paradigms", "codi", *benchmark_flags(small_gpt2))
-    speed_up = table_rows(output)["codi"][2]
-    assert float(speed_up) > 0
-    assert "GFLOP/s" in output

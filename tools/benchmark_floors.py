@@ -1,16 +1,13 @@
 """The least time that a training step could take: the work that its method needs, at this machine's rates."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nanocot import Batch
 from nanocot.model import Transformer
-from nanocot.models import kernels
-from nanocot.process import join
+from nanocot.models import products
 from nanocot.tools import benchmark_meter
 
 MARKERS = {"codi": 1, "coconut": 2}  # in each row: <bot>, and Coconut's <eot>
@@ -19,8 +16,7 @@ STREAMED_ENTRIES = 2**28  # of a matrix that no cache can hold
 
 @dataclass
 class Rates:
-    torch_matmul: float  # FLOP/s
-    best_matmul: float  # FLOP/s, of torch's or of nanocot's, whichever is faster
+    matmul: float  # FLOP/s
     streaming: float  # bytes of weights a second
 
 
@@ -32,23 +28,16 @@ class Pass:
     weight_bytes: float
 
 
-def measure_rates(device_name: str, precision: str) -> Rates:
-    device = join(device_name)
-    dtype = getattr(torch, precision)
+def measure_rates(device: torch.device, precision: torch.dtype) -> Rates:
     size = 2048 if device.type == "cpu" else 8192
-    square = torch.randn(size, size, device=device, dtype=dtype)
-    large = torch.ones(STREAMED_ENTRIES // size, size, device=device, dtype=dtype)
-
-    flops = 2 * size**3
-    torch_matmul = flops / fastest(F.linear, square, square)
-    our_matmul = flops / fastest(kernels.linear, square, square)
-    streaming = large.nbytes / fastest(kernels.linear, square[:1], large)
-    return Rates(torch_matmul, max(torch_matmul, our_matmul), streaming)
+    square = torch.randn(size, size, device=device, dtype=precision)
+    large = torch.ones(STREAMED_ENTRIES // size, size, device=device, dtype=precision)
+    return Rates(matmul=2 * size**3 / fastest(square, square), streaming=large.nbytes / fastest(square[:1], large))
 
 
-def fastest(linear: Callable, x: Tensor, weight: Tensor) -> float:
-    """The seconds of the best of six tries."""
-    return min(benchmark_meter.timed(linear, x, weight)[0] for _ in range(6))
+def fastest(x: Tensor, weight: Tensor) -> float:
+    """The seconds of their product, at the best of six tries."""
+    return min(benchmark_meter.timed(products.linear, x, weight)[0] for _ in range(6))
 
 
 def needed_passes(model: Transformer, paradigm: str, batch: Batch, thoughts: int) -> list[Pass]:
@@ -58,7 +47,7 @@ def needed_passes(model: Transformer, paradigm: str, batch: Batch, thoughts: int
     # A weight takes 2 FLOPs forward and 2 backward, and 2 more for a gradient of its own.
     token_flops = sum(weight.numel() * (6 if weight.requires_grad else 4) for weight in matrices)
     logit_flops = 4 * model.head.numel()
-    weight_bytes = 2 * sum(weight.nbytes for weight in matrices)
+    weight_bytes = 2 * sum(weight.numel() for weight in matrices) * model.head.element_size()
 
     question_tokens = sum(map(len, batch.question))
     chain_tokens = sum(map(len, batch.chain))
@@ -77,12 +66,6 @@ def needed_passes(model: Transformer, paradigm: str, batch: Batch, thoughts: int
     return [text] + [thought] * thoughts
 
 
-def floors(passes: list[Pass], rates: Rates) -> list[float]:
-    """Their seconds at torch's matmul rate; the same, with no pass faster than its weights stream; and that at the
-    best matmul rate."""
-
-    def with_streaming(matmul_rate: float) -> float:
-        return sum(max(each.flops / matmul_rate, each.weight_bytes / rates.streaming) for each in passes)
-
-    matmul_alone = sum(each.flops for each in passes) / rates.torch_matmul
-    return [matmul_alone, with_streaming(rates.torch_matmul), with_streaming(rates.best_matmul)]
+def floor(passes: list[Pass], rates: Rates) -> float:
+    """Their seconds at the matmul rate, but with no pass faster than its weights stream."""
+    return sum(max(each.flops / rates.matmul, each.weight_bytes / rates.streaming) for each in passes)

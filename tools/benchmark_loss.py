@@ -1,7 +1,8 @@
 """`benchmark.py loss`: the fused cross-entropy beside the others, forward and backward, under a frozen head."""
 
 import importlib
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable
 from importlib.util import find_spec
 
 import torch
@@ -15,13 +16,6 @@ from nanocot.tools import benchmark_meter
 
 WIDTH = 2048  # as in Llama-3.2-1B
 VOCAB = 128256
-
-
-@dataclass
-class Timing:
-    seconds: float
-    extra_gb: float
-    loss: float
 
 
 def fused(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
@@ -45,17 +39,14 @@ def liger(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
     return kernels.LigerFusedLinearCrossEntropyLoss()(head, hidden, targets)
 
 
-LOSSES = {
-    "nanocot": fused,
-    "plain": plain,
-    "linear_cross_entropy": torch_linear,
-    "linear_cross_entropy, chunked": torch_chunked,
-}
+LOSSES = {"nanocot": fused, "plain": plain}
+if hasattr(F, "linear_cross_entropy"):  # from torch 2.13 on
+    LOSSES |= {"linear_cross_entropy": torch_linear, "linear_cross_entropy, chunked": torch_chunked}
 if find_spec("liger_kernel"):
     LOSSES["Liger"] = liger
 
 
-def time_loss(name: str, tokens: int, device_name: str) -> Timing:
+def compare(tokens: int, device_name: str) -> None:
     device = join(device_name)
     on_cpu = device.type == "cpu"
     dtype = torch.float32 if on_cpu else torch.bfloat16
@@ -63,21 +54,15 @@ def time_loss(name: str, tokens: int, device_name: str) -> Timing:
     hidden = torch.randn(tokens, WIDTH, device=device, dtype=dtype).mul_(0.2)
     head = torch.randn(VOCAB, WIDTH, device=device, dtype=dtype).mul_(0.2)
     targets = torch.randint(VOCAB, (tokens,), device=device)
-    gb_before = benchmark_meter.peak_gb(device)
 
-    def forward_and_backward(count: int) -> float:
-        loss = LOSSES[name](hidden[:count].detach().requires_grad_(), head, targets[:count])
+    def forward_and_backward(loss_function: Callable) -> float:
+        loss = loss_function(hidden.detach().requires_grad_(), head, targets)
         loss.backward()
         return loss.item()
 
-    forward_and_backward(8 if on_cpu else tokens)  # not timed: a GPU picks its kernels for each shape
-    seconds, loss = benchmark_meter.timed(forward_and_backward, tokens)
-    return Timing(seconds, benchmark_meter.peak_gb(device) - gb_before, loss)
-
-
-def compare(tokens: int, device: str) -> None:
-    print("| Loss | Seconds | Extra GB | Value |")
-    print("| --- | --- | --- | --- |")
-    for name in LOSSES:
-        timing = benchmark_meter.apart(time_loss, name, tokens, device)
-        print(f"| {name} | {timing.seconds:.3g} | {timing.extra_gb:.2f} | {timing.loss:.4f} |", flush=True)
+    table = benchmark_meter.Table(["Loss", "Seconds", "Extra GB", "Value"])
+    for name, loss_function in LOSSES.items():
+        extra_bytes = benchmark_meter.most_bytes_added(device, forward_and_backward, loss_function)
+        tries = [benchmark_meter.timed(forward_and_backward, loss_function) for _ in range(1 if on_cpu else 9)]
+        seconds, loss = statistics.median_low(tries)
+        table.add([name, f"{seconds:.3g}", f"{extra_bytes / 1e9:.2f}", f"{loss:.4f}"])

@@ -1,106 +1,132 @@
-"""`benchmark.py train`: a table of each paradigm's seconds a step, beside the peer's and the floors."""
+"""`benchmark.py train`: each paradigm's seconds and memory a step, beside those of the peer in its fastest setting."""
 
-import tempfile
-from dataclasses import dataclass
+import math
+import statistics
+import sys
+from typing import Any
 
 import torch
 
-from nanocot import Batch, Settings
+from nanocot import Batch, Run
 from nanocot.tools import benchmark_floors, benchmark_meter, benchmark_steps
 
-PARADIGMS = ["no-cot", "cot", "icot", "distill", "coconut", "codi"]
-COLUMNS = ["Paradigm", "Ours, s", "Peer, s", "Speed-up", "Floors, s", "Ours / floors", "Ours, GB", "Peer, GB", "Hours"]
-TOLERANCE = {"float32": 1e-3, "bfloat16": 0.05}  # of the ratio of the two sides' losses
+COLUMNS = ["Paradigm", "Ours, s", "Peer, s", "Speed-up", "Floor, s", "Ours, GB", "Peer, GB", "The peer's setting"]
+TOLERANCE = {"float32": 1e-4, "bfloat16": 0.02}  # of the ratio of the two sides' losses
+TRIAL_STEPS = range(2)
 
 Side = benchmark_steps.Ours | benchmark_steps.Peer
 
 
-@dataclass
-class Timing:
-    seconds: float  # a step
-    peak_gb: float
-    first_loss: float  # on which the two sides have to agree
-    passes: list[benchmark_floors.Pass]  # that the timed steps need, all together
-    config: Settings
+def trial(peer: benchmark_steps.Peer) -> float:
+    """Its seconds for TRIAL_STEPS, once anything has been compiled. A setting that cannot run here takes for ever."""
+    try:
+        for step in TRIAL_STEPS if peer.setting.compiled else TRIAL_STEPS[:1]:
+            peer.step(step)
+        seconds = sum(benchmark_meter.timed(peer.step, step)[0] for step in TRIAL_STEPS)
+    except RuntimeError as error:  # out of memory, or no compiler
+        print(f"{peer.method.paradigm}, the peer in {peer.setting}: {str(error).splitlines()[0]}", file=sys.stderr)
+        return math.inf
+    print(f"{peer.method.paradigm}, the peer in {peer.setting}: {seconds / len(TRIAL_STEPS):.3g} s", file=sys.stderr)
+    return seconds
 
 
-def time_steps(kind: type[Side], paradigm: str, steps: int, flags: list[str]) -> Timing:
-    """Take one step, and time `steps` more. As in a script's loop, the host does not wait for a GPU between them."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        benchmark_steps.started(paradigm, [*flags, "--out", folder]) as (run, method),
-    ):
-        device = run.model.head.device
-        timed_steps = range(1, steps + 1)
-        passes = []
-        for step in timed_steps:
-            batch = method.prepare(run.batch(step))
-            passes += benchmark_floors.needed_passes(run.model, paradigm, batch, method.thoughts)
-
-        side = kind(run, method)
-        first_loss = loss_without_dropout(side, method.prepare(run.batch(0)))
-        side.step(0)
-        seconds, _ = benchmark_meter.timed(take_steps, side, timed_steps)
-    return Timing(seconds / steps, benchmark_meter.peak_gb(device), first_loss, passes, run.solver.config)
+def fastest_setting(peer: benchmark_steps.Peer, changes: list[dict[str, Any]]) -> benchmark_steps.Peer:
+    """Try one change after another, and keep each that helps."""
+    best_seconds = trial(peer)
+    for change in changes:
+        other = peer.with_setting(**change)
+        seconds = best_seconds if other.setting == peer.setting else trial(other)
+        if seconds < best_seconds:
+            peer = other
+            best_seconds = seconds
+    return peer
 
 
-def take_steps(side: Side, steps: range) -> None:
-    for step in steps:
-        side.step(step)
+def changes_to_try(paradigm: str, may_compile: bool) -> list[dict[str, Any]]:
+    changes: list[dict[str, Any]] = [{"parts": 2}, {"parts": 4}]
+    if paradigm != "coconut":  # all its passes use the cache, which transformers cannot pack
+        changes.append({"parts": 1, "packed": True})
+    if may_compile:
+        changes.append({"compiled": True})
+    return changes
 
 
 @torch.no_grad()
 def loss_without_dropout(side: Side, batch: Batch) -> float:
-    """Of the batch's two shortest rows."""
+    """Of the batch's three shortest rows."""
     side.model.eval()
-    loss = side.loss(next(batch.parts(2)))
+    loss = side.loss(next(batch.parts(3)))
     side.model.train()
     return loss.item()
 
 
-def check_same_loss(paradigm: str, ours: Timing, theirs: Timing) -> None:
-    difference = abs(ours.first_loss / theirs.first_loss - 1)
-    if difference > TOLERANCE[ours.config.precision]:
-        raise RuntimeError(f"the two sides' losses differ for {paradigm}: {ours.first_loss} and {theirs.first_loss}")
+def check_same_losses(run: Run, methods: list[benchmark_steps.Method], peer: benchmark_steps.Peer) -> None:
+    """Before either side has taken a step."""
+    for method in methods:
+        batch = method.batch(run, 0)
+        ours = loss_without_dropout(benchmark_steps.Ours(run, method), batch)
+        for packed in (False, True):
+            side = peer.with_setting(packed=packed)
+            side.method = method
+            theirs = loss_without_dropout(side, batch)
+            if not abs(ours / theirs - 1) < TOLERANCE[run.solver.config.precision]:
+                raise RuntimeError(f"the two sides' losses differ for {method.paradigm}: {ours} and {theirs}")
 
 
-def cells_of(ours: Timing, theirs: Timing, floors: list[float]) -> list[str]:
-    hours = ours.seconds * ours.config.steps / 3600
+def peak_gb(side: Side, steps: range) -> float:
+    """Of its tensors, at the step with the most tokens."""
+    batches = {step: side.method.batch(side.run, step) for step in steps}
+    heaviest = max(steps, key=lambda step: sum(map(len, batches[step].question + batches[step].chain)))
+    added = benchmark_meter.most_bytes_added(side.run.model.head.device, side.step, heaviest)
+    return (added + benchmark_meter.bytes_held(side.model, side.optimizers)) / 1e9
+
+
+def median_floor(ours: benchmark_steps.Ours, steps: range, rates: benchmark_floors.Rates) -> float:
+    method = ours.method
+    floors = []
+    for step in steps:
+        batch = method.batch(ours.run, step)
+        passes = benchmark_floors.needed_passes(ours.model, method.paradigm, batch, method.thoughts)
+        floors.append(benchmark_floors.floor(passes, rates))
+    return statistics.median(floors)
+
+
+def row_of(ours: benchmark_steps.Ours, peer: benchmark_steps.Peer, steps: range, floor: float) -> list[str]:
+    gigabytes = [peak_gb(side, steps) for side in (ours, peer)]  # first, as it also warms both up
+    our_seconds, their_seconds = benchmark_meter.interleaved([ours.step, peer.step], steps)
+    ratios = [theirs / own for own, theirs in zip(our_seconds, their_seconds, strict=True)]
     return [
-        f"{ours.seconds:.2f}",
-        f"{theirs.seconds:.2f}",
-        f"{theirs.seconds / ours.seconds:.1f}",
-        ", ".join(f"{floor:.2f}" for floor in floors),
-        ", ".join(f"{ours.seconds / floor:.2f}" for floor in floors),
-        f"{ours.peak_gb:.1f}",
-        f"{theirs.peak_gb:.1f}",
-        f"{hours:.1f}",
+        ours.method.paradigm,
+        f"{statistics.median(our_seconds):.3g}",
+        f"{statistics.median(their_seconds):.3g}",
+        benchmark_meter.with_spread(ratios, ".2f"),
+        f"{floor:.3g}",
+        *(f"{each:.1f}" for each in gigabytes),
+        str(peer.setting),
     ]
 
 
-def print_row(cells: list[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def compare(paradigms: list[str], flags: list[str], timed_steps: int, may_compile: bool) -> None:
+    """A --precision among the flags holds for both sides. Otherwise the peer tries both, on the first paradigm."""
+    steps = range(len(TRIAL_STEPS), len(TRIAL_STEPS) + timed_steps)
+    table = benchmark_meter.Table(COLUMNS)
+    with benchmark_steps.started(paradigms, flags) as (run, methods):
+        benchmark_steps.refuse_what_the_peer_lacks(methods)
+        rates = benchmark_floors.measure_rates(run.model.head.device, run.model.head.dtype)
+        peer = benchmark_steps.Peer(run, methods[0], benchmark_steps.Setting(run.solver.config.precision))
+        check_same_losses(run, methods, peer)
+        if not any(flag.partition("=")[0] == "--precision" for flag in flags):
+            peer = fastest_setting(peer, [{"precision": precision} for precision in TOLERANCE])
 
+        for method in methods:
+            peer.method = method
+            fastest = fastest_setting(peer, changes_to_try(method.paradigm, may_compile))
+            ours = benchmark_steps.Ours(run, method)
+            ours.step(0)
+            table.add(row_of(ours, fastest, steps, median_floor(ours, steps, rates)))
 
-def print_legend(rates: benchmark_floors.Rates) -> None:
-    torch_matmul = f"{rates.torch_matmul / 1e9:,.0f} GFLOP/s"
-    best_matmul = f"{rates.best_matmul / 1e9:,.0f} GFLOP/s"
-    streaming = f"{rates.streaming / 1e9:,.0f} GB/s"
-    print(f"\nFloors: at torch's matmul rate ({torch_matmul}); the same, but no pass faster than its weights stream")
-    print(f"({streaming}); and that at the best matmul rate ({best_matmul}). Hours are for a whole run of ours.")
-
-
-def compare(paradigms: list[str], steps: int, flags: list[str]) -> None:
-    print_row(COLUMNS)
-    print_row(["---"] * len(COLUMNS))
-    rates = None
-    for paradigm in paradigms:
-        ours = benchmark_meter.apart(time_steps, benchmark_steps.Ours, paradigm, steps, flags)
-        theirs = benchmark_meter.apart(time_steps, benchmark_steps.Peer, paradigm, steps, flags)
-        check_same_loss(paradigm, ours, theirs)
-        if rates is None:  # only a run that has started knows its precision
-            rates = benchmark_meter.apart(benchmark_floors.measure_rates, ours.config.device, ours.config.precision)
-        floors = [seconds / steps for seconds in benchmark_floors.floors(ours.passes, rates)]
-        print_row([paradigm, *cells_of(ours, theirs, floors)])
-    if rates:
-        print_legend(rates)
+    config = run.solver.config
+    print(
+        f"\nMedians of {timed_steps} steps, and quartiles. Ours: {config.precision}, {config.micro_batch} rows a pass."
+    )
+    print(f"The floor is at {rates.matmul / 1e9:,.0f} GFLOP/s, and {rates.streaming / 1e9:,.0f} GB/s of weights.")

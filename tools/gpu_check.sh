@@ -1,49 +1,99 @@
 #!/usr/bin/env bash
-# The tests and the benchmarks on an NVIDIA GPU. The "Hours" column is what each paper preset would take there.
+# The tests and the benchmarks on an NVIDIA GPU, in ten minutes at most. It needs peft and pytest-xdist.
 #
-#     bash tools/gpu_check.sh [GPT-2] [LLAMA] [GPT-NEO]     # Hub names or folders
+#     bash tools/gpu_check.sh [GPT-2] [LLAMA] [GPT-NEO]     # Hub names or folders, and the papers' data
+#     bash tools/gpu_check.sh --offline ROWS [DIALOGUES]    # no network: random weights of those shapes, and your files
 #
-# It needs no network. The tests and the loss benchmark use random weights, and a training benchmark is skipped, with
-# the reason, if its model or data can be neither found nor downloaded.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# ROWS and DIALOGUES are whatever --data takes, and stand for GSM8K-Aug and SAMSum. Each check adds its table to REPORT
+# as it goes. One that fails or runs out of time is marked so, and the next one begins. These variables change it:
+#
+#     REPORT=gpu-check.md    LIMIT=600 (seconds)    REHEARSE=1 (small shapes and few rows, as for a CPU)
+set -uo pipefail
 
-gpt2=${1:-openai-community/gpt2}
-llama=${2:-meta-llama/Llama-3.2-1B-Instruct}
-gpt_neo=${3:-EleutherAI/gpt-neo-1.3B}
+project=$(cd "$(dirname "$0")/.." && pwd)
+report=${REPORT:-gpu-check.md}
+limit=${LIMIT:-600}
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export PYTHONUNBUFFERED=1
+failures=0
 
-can_load() {  # MODEL DATA
-    python - "$1" "$2" <<'PYTHON'
-import sys
-
-from nanocot import DataSettings, command
-from nanocot.models import pretrained
-from nanocot.runs.data import load_task
-
-with command():
-    pretrained.load(sys.argv[1])
-    load_task(DataSettings(data=sys.argv[2], preset="paper"))
-PYTHON
+say() {
+    echo -e "$*" | tee -a "$report"
 }
 
-time_training() {  # MODEL DATA [FLAGS]
-    local model=$1
-    local data=$2
-    shift 2
-    echo "$model, $data $*"
-    if can_load "$model" "$data" > /dev/null; then
-        python tools/benchmark.py train --preset paper --model "$model" --data "$data" --timed-steps 10 "$@"
+check() {  # TITLE COMMAND...
+    local title=$1
+    shift
+    local began=$SECONDS
+    local left=$((limit - SECONDS))
+    say "\n## $title\n"
+    if ((left > 0)) && timeout --foreground "$left" "$@" 2> "$scratch/errors" | tee -a "$report"; then
+        say "\nDone in $((SECONDS - began)) s."
+        return
+    fi
+    failures=$((failures + 1))
+    if ((SECONDS >= limit)); then
+        say "\n**Not finished:** the $limit s are up."
     else
-        echo "Skipped."
+        say "\n**Failed:**\n"
+        tail -n 15 "$scratch/errors" | sed 's/^/    /' | tee -a "$report"
     fi
 }
 
-python -c "import torch; print(torch.cuda.get_device_name())"
-python -m pytest -m "not hub"
-python tools/benchmark.py loss
-for model in "$gpt2" "$llama"; do
-    time_training "$model" matmul --k 3
-    time_training "$model" matmul --k 4
-    time_training "$model" gsm8k
+benchmark() {  # TITLE WHAT MODEL DATA [FLAGS]
+    check "$1" python "$project/tools/benchmark.py" "$2" --preset paper --model "$3" --data "$4" "${@:5}" "${smaller[@]}"
+}
+
+write_stand_ins() {
+    for shape in "$@"; do
+        python "$project/tools/stand_in.py" "$shape" --data "$rows" --out "$scratch/$shape" > /dev/null &
+    done
+    wait
+}
+
+shapes=(gpt2 llama-3.2-1b gpt-neo-1.3b)
+smaller=()
+loss_flags=()
+if [[ ${REHEARSE:-} ]]; then
+    shapes=(small small small)
+    smaller=(--paradigms cot --batch-size 4 --timed-steps 1 --rows 4 --no-compile)
+    loss_flags=(--rows 2)
+fi
+
+if [[ ${1:-} == --offline ]]; then
+    rows=${2:?give --offline a file or folder of rows}
+    dialogues=${3:-}
+    export HF_HUB_OFFLINE=1
+    write_stand_ins $(printf '%s\n' "${shapes[@]}" | uniq)
+    gpt2=$scratch/${shapes[0]}
+    llama=$scratch/${shapes[1]}
+    gpt_neo=$scratch/${shapes[2]}
+else
+    rows=gsm8k
+    dialogues=samsum
+    gpt2=${1:-openai-community/gpt2}
+    llama=${2:-meta-llama/Llama-3.2-1B-Instruct}
+    gpt_neo=${3:-EleutherAI/gpt-neo-1.3B}
+fi
+
+say "# GPU check, $(date +%F)"
+check "The device" python -c "import torch; print(torch.__version__, torch.cuda.get_device_name())"
+check "The GPU against the CPU" python -m pytest -q -n 4 --tb=short --disable-warnings "$project/tests/test_gpu.py"
+
+benchmark "GPT-2, GSM8K: a step" train "$gpt2" "$rows"
+benchmark "Llama, GSM8K: a step" train "$llama" "$rows" --paradigms cot coconut codi
+check "The fused loss" python "$project/tools/benchmark.py" loss "${loss_flags[@]}"
+
+for name in GPT-2 Llama; do
+    [[ $name == Llama ]] && model=$llama || model=$gpt2
+    benchmark "$name, GSM8K: the preset" cost "$model" "$rows" --rows 385620 --timed-steps 5
+    benchmark "$name, MATMUL k=4: the preset" cost "$model" matmul --k 4 --timed-steps 5
 done
-time_training "$gpt_neo" samsum --paradigms no-cot cot icot
+if [[ $dialogues ]]; then
+    benchmark "GPT-Neo, SAMSum: the preset" cost "$gpt_neo" "$dialogues" --rows 14732 --paradigms no-cot cot icot
+fi
+benchmark "GPT-2, GSM8K: scoring" score "$gpt2" "$rows"
+
+say "\n$failures checks failed or were not finished. This report is in $report."
+((failures == 0))

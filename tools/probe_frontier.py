@@ -53,7 +53,8 @@ def with_all_chains(solver: Solver, rows: Sequence[Example]) -> Batch:
 def distributions(script: ModuleType, solver: Solver, batch: Batch) -> tuple[Tensor, Tensor]:
     """The predicted and the true one, each [rows, thoughts, vocab]. The model reads its own thoughts."""
     config: Any = solver.config  # that script's own
-    _, logits = script.think(solver.model, batch.question, config)
+    _, hidden = script.think(solver.model, batch.question, config)
+    logits = solver.model.logits(hidden.flatten(0, 1)).float().unflatten(0, hidden.shape[:2])
     true = script.true_distributions(solver.model, batch, config.places)
     return logits.softmax(-1), true
 

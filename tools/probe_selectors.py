@@ -41,7 +41,8 @@ def decoded_steps(think: Callable, solver: Solver, rows: Sequence[Example], sele
     model = solver.model
 
     def likeliest(part: Batch) -> Tensor:
-        _, logits = think(model, part.question, [selector] * len(part), model.sep, solver.config)
+        _, hidden = think(model, part.question, [selector] * len(part), model.sep, solver.config)
+        logits = model.logits(hidden.flatten(0, 2)).unflatten(0, hidden.shape[:3])
         return logits.argmax(-1).flatten(1)
 
     padded = probe_states.by_part(solver, rows, likeliest).tolist()

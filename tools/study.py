@@ -13,6 +13,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Literal
 
 from nanocot import InputError, Positive, command, lookup, say
@@ -30,7 +31,7 @@ class Options:
     quick: bool = False  # one seed of Table 1's one-chain rows
     preset: Literal["paper"] | None = None  # both papers' tables, at their sizes: weeks on a GPU
     multi_chain: str = "gsm8k-chains"  # the folder of the preset's multi-chain GSM8K
-    workers: Positive | None = None  # runs at a time (one for each core; with the preset, 1)
+    workers: Positive | None = None  # runs at a time (one for each core; with the preset, for each GPU)
     print: bool = False  # print the commands of the runs that are left, and run none
     report: bool = False  # write the report from the runs that are finished, and run none
     out: Path | None = None  # the study's folder (runs/study; with the preset, runs/study-paper)
@@ -78,12 +79,21 @@ def print_commands(left: Commands) -> None:
 def train_all(left: Commands, options: Options) -> int:
     """Gives the number of runs that failed."""
     is_tiny = not options.preset
-    default_workers = os.cpu_count() if is_tiny else 1
-    workers = options.workers or default_workers
+    gpus = study_runs.visible_gpus()
+    default_workers = os.cpu_count() if is_tiny else len(gpus)
+    workers = options.workers or default_workers or 1
     say(f"{len(left)} runs are left, to be made {workers} at a time.")
 
+    free_places: SimpleQueue[str | None] = SimpleQueue()  # one for each worker, dealt out over the GPUs
+    for worker in range(workers):
+        free_places.put(gpus[worker % len(gpus)] if gpus else None)
+
     def train(folder: Path) -> bool:
-        return study_runs.train(left[folder], folder, one_thread=is_tiny)
+        gpu = free_places.get()
+        try:
+            return study_runs.train(left[folder], folder, is_tiny, gpu)
+        finally:
+            free_places.put(gpu)
 
     with ThreadPoolExecutor(workers) as pool:
         succeeded = list(pool.map(train, left))

@@ -9,6 +9,8 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import torch
+
 from nanocot import lookup, say
 from nanocot.runs.flags import flag_of
 from nanocot.runs.lock import refuse_if_locked
@@ -45,7 +47,14 @@ def command_for(folder: Path, words: list[str], schedule: list[str]) -> list[str
     return [script, *schedule, *flags, "--out", str(folder)]  # the later of two flags wins
 
 
-def train(words: list[str], folder: Path, one_thread: bool) -> bool:
+def visible_gpus() -> list[str]:
+    """Their names, as CUDA_VISIBLE_DEVICES takes them."""
+    count = torch.cuda.device_count()
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return chosen.split(",")[:count] if chosen else [str(i) for i in range(count)]
+
+
+def train(words: list[str], folder: Path, one_thread: bool, gpu: str | None) -> bool:
     """Run that command, and give whether it succeeded. One thread a run uses a CPU best, and its results are the same
     whatever the number of workers."""
     stopped_before_its_first_step = folder.exists() and "--resume" not in words
@@ -55,6 +64,8 @@ def train(words: list[str], folder: Path, one_thread: bool) -> bool:
     environment = dict(os.environ)
     if one_thread:
         environment["OMP_NUM_THREADS"] = "1"
+    if gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = gpu
 
     script, *flags = words
     process = subprocess.run([sys.executable, lookup.PROJECT / script, *flags], env=environment, capture_output=True)

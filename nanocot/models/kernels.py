@@ -1,6 +1,8 @@
-"""Operations that mean what PyTorch's do and take less time on a CPU. The model is handed them as `FAST`."""
+"""Operations that mean what PyTorch's do and take less time. The model is handed them as `FAST`."""
 
-from typing import Any
+import ctypes
+import platform
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,49 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nanocot.model import Kernels
+from nanocot.models.growing import append
+from nanocot.models.products import add_linear, linear, sharing
 
-ONEDNN = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # it is private, and some builds lack it
-)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` on [tokens, width].
-
-    PyTorch ships two matrix libraries and sends float32 to MKL, which runs at half speed on AMD processors. Large
-    products go to the other one, oneDNN, through the operator that torch.compile uses.
-    """
-    multiplications = x.numel() * len(weight)
-    least = 2**18 if weight.numel() >= 2**16 else 2**22  # a small matrix pays for the call only with many rows
-    large = multiplications >= least
-    if not (ONEDNN and large and x.is_cpu):
-        return F.linear(x, weight, bias)
-    if weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
-        return F.linear(x, weight, bias)
-    return OneDnnLinear.apply(x, weight, bias)
-
-
-class OneDnnLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        weight_trains = ctx.needs_input_grad[1]
-        ctx.save_for_backward(x if weight_trains else None, weight)  # a frozen weight needs no input kept
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        x_trains, weight_trains, bias_trains = ctx.needs_input_grad
-        grad = grad.contiguous()
-        d_weight = None
-        if weight_trains:  # the left factor gets copied, so the narrower one goes there
-            fewer_outputs = len(weight) <= x.shape[1]
-            d_weight = linear(grad.T, x.T) if fewer_outputs else linear(x.T, grad.T).T
-        d_x = linear(grad, weight.T) if x_trains else None
-        d_bias = grad.sum(0) if bias_trains else None
-        return d_x, d_weight, d_bias
+M_TRIM_THRESHOLD = -1  # from malloc.h
+M_MMAP_THRESHOLD = -3
 
 
 def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
@@ -61,30 +25,52 @@ def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
         return F.dropout(x, p)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
     bits = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-    kept = (bits >= round(p * 2**16)).view(np.uint8)
-    mask = torch.from_numpy(kept).view(x.shape)
-    return (x * mask).mul_(1 / (1 - p))
+    kept = torch.empty(x.shape, dtype=torch.uint8)
+    np.greater_equal(bits, round(p * 2**16), out=kept.numpy().reshape(-1).view(bool))
+    return (x * kept).mul_(1 / (1 - p))
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, *, scale: float) -> Tensor:
+def grouped(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Heads that share their keys become more queries of one head, so that keys and values are never repeated."""
+
+    def attend_in_groups(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, *, scale: float) -> Tensor:
+        B, heads, T, head_dim = q.shape
+        groups = heads // k.shape[1]
+        if groups == 1:
+            return attend(q, k, v, mask, p, scale)
+        queries = q.reshape(B, -1, groups * T, head_dim)
+        masks = mask if T == 1 else mask.repeat(1, 1, groups, 1)
+        return attend(queries, k, v, masks, p, scale).reshape(q.shape)
+
+    return attend_in_groups
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, scale: float) -> Tensor:
     """softmax(scale * q k^T + mask) v, with dropout `p`.
 
     On a CPU the fused kernel has no dropout, and is the slower way for few queries or in bfloat16. GPT-Neo's unscaled
     scores are too large for bfloat16, so they stay in the kernel's float32.
     """
-    one_narrow_query = q.shape[2] == 1 and q.shape[3] <= 8  # a tiny model's thought: too small for a matrix product
-    few_queries = q.shape[2] < 64 and not one_narrow_query
+    _, _, queries, head_dim = q.shape
+    if q.is_cpu and queries == 1 and head_dim <= 16 and q.dtype == torch.float32:  # too small for a matrix product
+        scores = torch.add(mask.mT, (q * k).sum(-1, keepdim=True), alpha=scale)  # [B, heads, S, 1]
+        return (dropout(scores.softmax(-2), p) * v).sum(-2, keepdim=True)
+
+    few_queries = queries < 64
     fused_is_slower = scale < 1 and (few_queries or q.dtype == torch.bfloat16)
     if q.is_cpu and (p or fused_is_slower):
-        scores = ((q * scale) @ k.mT).add_(mask)
+        scores = torch.add(mask, q @ k.mT, alpha=scale)
         return dropout(scores.softmax(-1), p) @ v
     return F.scaled_dot_product_attention(q, k, v, mask, p, scale=scale)
 
 
 def keep_freed_memory() -> None:
     """glibc gives freed memory back to the system, and the next step pays a page fault for every page that it takes
-    again. It keeps up to twice the largest block that it has seen freed, if that was under 32 MB; so free one such."""
-    torch.empty(31 * 2**20, dtype=torch.uint8)
+    again. Let it keep blocks of up to 32 MB, the most that it allows."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-FAST = Kernels(linear, dropout, attention)
+FAST = Kernels(linear, add_linear, dropout, grouped(attention), append, sharing)

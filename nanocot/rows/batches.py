@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from nanocot.model import Tokens
+from nanocot.model import Questions, Tokens
 from nanocot.process import RANK, WORLD
 from nanocot.rows.examples import Example
 from nanocot.rows.limits import LONGEST_TOKEN, Limits
@@ -66,7 +66,7 @@ class Batch:
         for start in range(0, len(mine), size):
             rows = mine[start : start + size]
             yield Batch(
-                question=[self.question[i] for i in rows],
+                question=Questions(self.question[i] for i in rows),
                 steps=[self.steps[i] for i in rows],
                 answer=[self.answer[i] for i in rows],
                 lead_in=[self.lead_in[i] for i in rows],
@@ -109,7 +109,7 @@ def ends_with_words(text: str, words: str) -> bool:
 
 def encode(rows: Sequence[Example], tokenizer: Tokenizer, limits: Limits, draw: random.Random | None = None) -> Batch:
     """Each row with its first chain, or a drawn one. Pieces are encoded apart, so no boundary is searched for."""
-    batch = Batch([], [], [], [], [], [])
+    batch = Batch(Questions(), [], [], [], [], [])
     for row in rows:
         choice = draw.randrange(len(row.chains)) if draw and row.chains else 0
         chain = row.chains[choice] if row.chains else []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 HELD_OUT = 1000  # rows in each of validation and test
+EMBEDDING_SIZE = 0.2  # of the tiny model's, as it starts. A larger thought drowns its position
 MOST_ROWS = 10_000_000
 MOST_ENTRIES = 2**30  # in all questions together; each takes a byte or two of memory
 

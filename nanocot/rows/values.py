@@ -47,6 +47,8 @@ def parse(text: str) -> Fraction | list | str:
 
 def same(a: str, b: str) -> bool:
     """Whether two answers say the same. A unit may be left out, but two units must agree."""
+    if a == b:
+        return True
     first = parse(a)
     second = parse(b)
     if isinstance(first, Fraction) and isinstance(second, Fraction):

@@ -10,6 +10,7 @@ from nanocot.model import Config, Transformer
 from nanocot.models import families, hub, pretrained, vocabulary
 from nanocot.models.kernels import FAST
 from nanocot.process import InputError
+from nanocot.rows.generated import EMBEDDING_SIZE
 from nanocot.rows.tokenizer import Tokenizer, of_bytes
 from nanocot.runs.settings import Settings
 
@@ -38,11 +39,15 @@ def pin_base_model(config: Settings) -> None:
     config.model_sha256 = fingerprint
 
 
+def pretrained_shape(config: Settings) -> Config:
+    return families.our_config(pretrained.hub_config(base_model(config)))
+
+
 def context_of(config: Settings) -> int:
     """The longest sequence. It takes no weights to know it, and an architecture that nanocot lacks is refused here."""
     if config.model == "tiny":
         return config.context
-    return families.our_config(pretrained.hub_config(base_model(config))).context
+    return pretrained_shape(config).context
 
 
 def make_tokenizer(config: Settings) -> Tokenizer:
@@ -96,7 +101,7 @@ def tiny_model(config: Settings, vocab: int) -> Transformer:
     model = Transformer(shape)
     for module in model.modules():
         if isinstance(module, nn.Embedding):
-            nn.init.normal_(module.weight, std=0.2)  # at PyTorch's 1, the first plateau lasts twice as long
+            nn.init.normal_(module.weight, std=EMBEDDING_SIZE)  # at PyTorch's 1, the first plateau lasts twice as long
     return model
 
 

@@ -19,6 +19,8 @@ from nanocot.runs.folder import chosen_weights
 from nanocot.runs.settings import DataSettings, Settings
 from nanocot.runs.stored import stored_settings
 
+TINY_SHAPE = ["layers", "width", "heads", "context"]
+
 
 def load_task_after(folder: Path, config: Settings) -> tuple[Task, int]:
     """The data for a run that starts from `folder`, and the format whose rules it was read by."""
@@ -75,7 +77,7 @@ def check_same_model(folder: Path, config: Settings) -> None:
     """All that can be compared before a model is loaded."""
     theirs = stored_settings(Settings, folder)
     if "tiny" in (config.model, theirs.model):  # its vocabulary follows from the data
-        must_agree = ["model", "layers", "width", "heads", "context", "k", "n", "max_entry", "nodes"]
+        must_agree = ["model", *TINY_SHAPE, "k", "n", "max_entry", "nodes"]
     elif theirs.model_sha256:  # which is compared later, wherever the model lies
         must_agree = ["lora_rank", "lora_alpha"]
     else:
@@ -88,6 +90,12 @@ def check_same_model(folder: Path, config: Settings) -> None:
                 theirs_is = f"the vocabulary of --data {theirs.data}"
             raise InputError(f"--init-from needs the same model; {folder} has {theirs_is}")
     chosen_weights(folder)  # refuses a run that has none
+
+
+def shape_of(folder: Path) -> dict[str, Any]:
+    """A tiny model keeps its shape, so no flag has to repeat it."""
+    theirs = stored_settings(Settings, folder)
+    return {name: getattr(theirs, name) for name in TINY_SHAPE} if theirs.model == "tiny" else {}
 
 
 def pins_of(folder: Path, model: str) -> dict[str, Any]:

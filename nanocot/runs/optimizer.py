@@ -97,22 +97,33 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
+        by_shape: dict[torch.Size, list[Tensor]] = {}
         for weight in group["params"]:
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            momentum.lerp_(weight.grad, 0.05)
-            look_ahead = weight.grad.lerp(momentum, 0.95)  # Nesterov's
-            outputs, inputs = weight.shape
+            by_shape.setdefault(weight.shape, []).append(weight)
+
+        for (outputs, inputs), weights in by_shape.items():  # those of one shape share their products
+            updates = orthogonalised(torch.stack([self.look_ahead(weight) for weight in weights]))
             size = max(1, outputs / inputs) ** 0.5
-            weight.sub_(orthogonalised(look_ahead), alpha=group["lr"] * size)
+            for weight, update in zip(weights, updates, strict=True):
+                weight.sub_(update, alpha=group["lr"] * size)
+
+    def look_ahead(self, weight: Any) -> Tensor:
+        """Bring the momentum up to date, and give Nesterov's direction."""
+        state = self.state[weight]
+        if "momentum" not in state:
+            state["momentum"] = torch.zeros_like(weight)
+        state["momentum"].lerp_(weight.grad, 0.05)
+        return weight.grad.lerp(state["momentum"], 0.95)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Newton-Schulz: five rounds of a polynomial that pushes every singular value towards 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if tall else matrix  # so that the Gram matrix is the small one
-    x = x / (matrix.norm() + 1e-7)
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Newton-Schulz on [count, rows, columns]: five rounds of a polynomial push each singular value towards 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    if tall:
+        x = x.mT.contiguous()  # so that the Gram matrix is the small one
     for _ in range(5):
-        gram = x @ x.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        x = torch.addmm(x, polynomial, x, beta=3.4445)
-    return x.T if tall else x
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+    return x.mT if tall else x

@@ -52,7 +52,7 @@ def configure(script: str, kind: type[Config], given: dict[str, Any]) -> tuple[C
 
     source = Path(so_far.init_from)
     task, rows_format = init_from.load_task_after(source, so_far)
-    config = with_defaults(kind, given, task)
+    config = with_defaults(kind, init_from.shape_of(source) | given, task)
     return replace(config, rows_format=rows_format, **init_from.pins_of(source, config.model)), task
 
 

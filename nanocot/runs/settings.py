@@ -73,13 +73,13 @@ class ModelSettings:
     model: Annotated[str, model_or_path] = from_data()  # tiny, from scratch; or a Hub name or a folder, with LoRA
     layers: Annotated[int, bounded(int, 1, 1000)] = 2  # tiny: layers
     width: Annotated[int, bounded(int, 1, 2**15)] = 64  # tiny: width
-    heads: Positive = 8  # tiny: attention heads
+    heads: Positive = 4  # tiny: attention heads
     context: Annotated[int, bounded(int, 1, 2**20)] = 1024  # tiny: the longest sequence
     lora_rank: Positive = 16  # pretrained: the rank of each correction
     lora_alpha: Amount = 32  # pretrained: a correction is scaled by alpha / rank
     lora_dropout: Share = 0.0  # pretrained: on a correction's input
     dropout: Share | None = None  # inside the model (the checkpoint's own; tiny: 0)
-    precision: Precision = worked_out()  # (bfloat16 for a pretrained model on CUDA, else float32)
+    precision: Precision = worked_out()  # (bfloat16 for a pretrained model, where the device is built for it)
     init_from: Annotated[str, in_full] | None = None  # start from this run's weights, with no warm-up
     model_revision: str | None = no_flag(None)  # the commit of a Hub model
     model_sha256: str | None = no_flag(None)  # the fingerprint of a pretrained model's files
@@ -91,7 +91,7 @@ class Settings(ModelSettings, DataSettings):
     steps: Positive = by_model(tiny=1500, pretrained=None)  # optimiser steps, warm-up included
     epochs: Amount | None = by_model(tiny=None, pretrained=1)  # in place of --steps
     batch_size: Positive = by_model(tiny=64, pretrained=16)  # rows a step, over all processes
-    micro_batch: Positive = worked_out()  # rows a pass; lower it to save memory
+    micro_batch: Positive = worked_out()  # rows a pass (as many as fit); lower it to save memory
     lr: Amount = by_model(tiny=3e-3, pretrained=3e-4)  # AdamW's learning rate
     muon_lr: Amount = by_model(tiny=0.01, pretrained=0)  # Muon's, on the blocks' matrices; 0 leaves them to AdamW
     weight_decay: Amount = 0.0  # AdamW's

@@ -18,13 +18,13 @@ from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.rows.limits import no_room, question_fits
 from nanocot.rows.task import Task
-from nanocot.runs import init_from, rows, seen
+from nanocot.runs import hardware, init_from, rows, seen
 from nanocot.runs.build import Extra, context_of, make_model, make_tokenizer, pin_base_model
 from nanocot.runs.folder import has_checkpoint, new_folder, refuse_if_finished, refuse_if_used
 from nanocot.runs.formats import FORMAT
 from nanocot.runs.lock import locked
 from nanocot.runs.run import Run
-from nanocot.runs.settings import Precision, Settings
+from nanocot.runs.settings import Settings
 from nanocot.runs.solver import Reason, Solver
 from nanocot.scores.metrics import most_common_answer
 from nanocot.storage import write_json
@@ -104,32 +104,21 @@ def make_solver(
     config: Settings, task: Task, reason: Reason, extra: Extra | None, thoughts: int, device: torch.device
 ) -> Solver:
     tokenizer = make_tokenizer(config)
+    hardware.refuse_wrong_gradients(tokenizer.size, device)
     limits = rows.fit_to_context(task, tokenizer, room_for_rows(config, thoughts))
     config.steps = config.steps or steps_for_epochs(config, task)
-    config.precision = config.precision or fitting_precision(config, device)
+    config.precision = config.precision or hardware.fitting_precision(config, device)
 
     pin_base_model(config)
     model = make_model(config, tokenizer, extra, device)
-    config.micro_batch = config.micro_batch or fitting_micro_batch(config, model.config.width, device)
-    return Solver(model, tokenizer, limits, config, reason, task.summaries)
+    solver = Solver(model, tokenizer, limits, config, reason, task.summaries)
+    config.micro_batch = config.micro_batch or hardware.fitting_micro_batch(solver, task, thoughts)
+    return solver
 
 
 def steps_for_epochs(config: Settings, task: Task) -> int:
     steps_per_epoch = math.ceil(len(task.train) / config.batch_size)
     return math.ceil((config.epochs or 1) * steps_per_epoch)
-
-
-def fitting_precision(config: Settings, device: torch.device) -> Precision:
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if has_bfloat16 and config.model != "tiny" else "float32"
-
-
-def fitting_micro_batch(config: Settings, width: int, device: torch.device) -> int:
-    if config.model == "tiny":
-        return config.batch_size
-    if device.type != "cuda":
-        return 16
-    return 64 if width < 1024 else 32
 
 
 def numbered_folder(script: str, config: Settings) -> Path:
