@@ -10,8 +10,8 @@ out of layers. The table is one cycle through all nodes, so that no walk settles
     chain     7   6                                       the last node is left out: it is the answer
     answer    4
 
-A wrong move makes all later ones wrong, so a model that is not shown the chain has nothing to climb. --easing gives it a
-ladder: in the first rows some nodes lead to themselves, which ends a walk early. Thoughts do better without it.
+A wrong move makes all later ones wrong, so a model that is not shown the chain has nothing to climb. --easing gives
+it a ladder: in the first rows some nodes lead to themselves, which ends a walk early. Thoughts do better without it.
 
 REACH: each node has two successors. Which is the lowest node that some walk of exactly k moves ends on? No single walk
 shows that it is the lowest. The chains are all the 2^k walks, a winning one first.

@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
@@ -26,10 +27,12 @@ class LoRA(nn.Module):
         self.b = nn.Parameter(torch.zeros(base.out_features, rank))  # zero: training starts at the pretrained model
 
     def forward(self, x: Tensor) -> Tensor:
-        kernels = self.base.kernels
-        dropped = kernels.dropout(x, self.dropout, self.training)
-        low = kernels.linear(dropped, self.a)  # [N, rank]
-        return kernels.add_linear(self.base(x), low, self.b, self.scale)  # base(x) + scale * low @ b.T
+        fused = self.base.kernels.lora
+        if fused:  # the same in fewer operations. To try a formula of your own, delete these two lines
+            return fused(self, x)
+        dropped = F.dropout(x, self.dropout, self.training)
+        low = F.linear(dropped, self.a)  # [N, rank]: the cheap place to scale
+        return self.base(x) + F.linear(low * self.scale, self.b)
 
     @torch.no_grad()
     def merged(self) -> Linear:

@@ -45,10 +45,10 @@ class Kernels:
     """The operations that take the time. Training hands the model faster ones, which mean the same."""
 
     linear: Callable[..., Tensor] = F.linear
-    add_linear: Callable[..., Tensor] = lambda y, x, weight, scale: y + scale * F.linear(x, weight)
     dropout: Callable[..., Tensor] = F.dropout
     attention: Callable[..., Tensor] = partial(F.scaled_dot_product_attention, enable_gqa=True)
     append: Callable[..., Tensor] = lambda old, new: torch.cat([old, new], dim=2)
+    lora: Callable[..., Tensor] | None = None  # None: the formula in lora.py
     sharing: Callable[..., AbstractContextManager] = nullcontext  # lends them a dict that lasts from read to read
 
 
@@ -224,14 +224,15 @@ class Block(nn.Module):
         if layout.row_by_row:
             mixed = wanted.mix_each_row(self.mix, q, k, v, self.window)
         else:
-            mixed = wanted.pack(self.mix(wanted.pad(q), *cache, wanted.masks[self.window]))
+            keys, values = cache
+            mixed = wanted.pack(self.mix(wanted.pad(q), keys, values, wanted.masks[self.window]))
         x = x + self.drop(self.out(mixed))
         x = x + self.drop(self.mlp(self.mlp_norm(x).to(layout.precision)))
         return x, cache
 
     def project(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values, each [N, heads or kv_heads, head_dim]."""
-        projected = [linear(x).view(x.shape[0], -1, self.config.head_dim) for linear in self.qkv]
+        """Queries, keys and values, each [N, heads or kv_heads, 1, head_dim]: every token as a row of its own."""
+        projected = [linear(x).view(x.shape[0], -1, 1, self.config.head_dim) for linear in self.qkv]
         q, k, v = projected[0].chunk(3, dim=1) if self.config.fused_qkv else projected
         if layout.rotation:
             q = rotate(q, *layout.rotation)
@@ -286,8 +287,8 @@ def rope_frequencies(config: Config) -> Tensor | None:
 
 
 def rotation_at(positions: Tensor, frequencies: Tensor, precision: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, [N, 1, head_dim]. The first half of the sines is negated, as `rotate` needs it."""
-    angles = positions[:, None, None] * frequencies
+    """Cosines and sines, [N, 1, 1, head_dim]. The first half of the sines is negated, as `rotate` needs it."""
+    angles = positions[:, None, None, None] * frequencies
     cos = angles.cos().tile(2)
     sin = torch.cat([-angles.sin(), angles.sin()], dim=-1)
     return cos.to(precision), sin.to(precision)
@@ -458,11 +459,11 @@ class Layout:
         return x.new_full((self.tokens_read, x.shape[1]), math.nan).index_copy_(0, self.among, x)
 
     def pad(self, x: Tensor) -> Tensor:
-        """[N, heads, head_dim] -> [B, heads, T, head_dim]"""
+        """[N, heads, 1, head_dim] -> [B, heads, T, head_dim]"""
         B, T = self.shape
         if self.real_slots is not None:
             x = x.new_zeros(B * T, *x.shape[1:]).index_copy_(0, self.real_slots, x)
-        return x.unsqueeze(2) if T == 1 else x.unflatten(0, (B, T)).transpose(1, 2)
+        return x if T == 1 else x.view(B, T, -1, self.config.head_dim).transpose(1, 2)
 
     def pack(self, x: Tensor) -> Tensor:
         """[B, heads, T, head_dim] -> [N, heads * head_dim]"""
@@ -482,7 +483,7 @@ class Layout:
         """Attention for a first read, with a call for each row and no padding."""
 
         def rows(x: Tensor, lengths: np.ndarray) -> list[Tensor]:
-            return [row.transpose(1, 2) for row in x[None].split(lengths.tolist(), dim=1)]
+            return [row.transpose(0, 2) for row in x.split(lengths.tolist())]  # [1, heads, tokens, head_dim]
 
         key_counts = (self.slots >= 0).sum(1)
         by_row = [rows(q, self.lengths), rows(k, key_counts), rows(v, key_counts), self.masks[window].split(1)]

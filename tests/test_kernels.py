@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from nanocot import lora, train_codi, train_cot
 from nanocot.loss import total
-from nanocot.model import Kernels, Questions
-from nanocot.models import products
+from nanocot.model import Kernels, Linear, Questions
+from nanocot.models import kernels, products
 from nanocot.models.growing import append
 from nanocot.process import InputError
 from nanocot.runs import hardware
@@ -49,6 +49,20 @@ def test_the_fast_kernels_give_the_plain_ones_gradients(pair, name, with_lora, m
             weight.data.add_(torch.randn_like(weight), alpha=0.03)
         expected = loss_and_gradients(with_plain_kernels(model), name, whole_questions)
         assert_close(loss_and_gradients(model, name, batch), expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [7, products.FEW_ROWS])
+def test_the_fused_lora_drops_what_the_formula_would(rows):
+    layer = lora.LoRA(Linear(12, 9, kernels=kernels.FAST).requires_grad_(False), rank=3, alpha=5, dropout=0.3)
+    torch.nn.init.normal_(layer.b)
+    x = torch.randn(rows, 12, requires_grad=True)
+    torch.manual_seed(1)
+    fused = layer(x)
+    torch.manual_seed(1)
+    formula = layer.base(x) + 5 / 3 * kernels.dropout(x, 0.3) @ layer.a.T @ layer.b.T
+    assert_close(fused, formula)
+    gradients = [torch.autograd.grad(y.sin().sum(), [x, layer.a, layer.b]) for y in (fused, formula)]
+    assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("longest", [5, 70])

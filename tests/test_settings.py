@@ -273,6 +273,9 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
     if method == "coconut":  # it alone leaves this to the data
         tuned.add("final_share")
     expected |= {name: value for name, value in matmul_defaults().items() if name in tuned}
+    expected["heads"] = 4
+    if method == "icot":
+        expected |= {"steps": 1800, "smoothing": 1.0}
     assert {name: used[name] for name in expected} == expected
 
 

@@ -234,7 +234,7 @@ def test_the_fine_coconut_has_no_markers_and_its_first_thought_follows_the_quest
     run = nanocot.load(train("coconut", *QUICK, *SMALL, "--data", "hops", "--k", 4, "--steps", 2), "cpu")
     rows = load_task(run.config).valid[:2]
     assert probe_states.position_names(run.solver, rows[0]) == ["question", *"zzz", "####"]
-    assert_close(probe_states.hidden_states(run.solver, rows)[1, :3], run.thoughts(rows[1].question))
+    assert_close(0.2 * probe_states.hidden_states(run.solver, rows)[1, :3], run.thoughts(rows[1].question))
 
 
 def test_the_frontier_probe_holds_each_thought_against_the_share_of_walks_on_each_node():

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nanocot.model import Transformer
-from nanocot.models import kernels
+from nanocot.models import dropping, kernels, products
 from nanocot.tools import benchmark_meter, benchmark_steps, benchmark_train
 
 COLUMNS = ["Paradigm", "Seconds", "Hours", "Peak GB", "Operations", "Not views", "Casts"]
@@ -41,20 +42,21 @@ class Operations(TorchDispatchMode):
 def with_a_gpus_operations(model: Transformer) -> Iterator[None]:
     """A GPU has one operation for dropout and one for attention, where a CPU is handed several."""
 
-    def dropout(x: Tensor, p: float, training: bool) -> Tensor:
-        return torch.native_dropout(x, p, training)[0] if p else x
+    def dropout_with_mask(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
+        return torch.native_dropout(x, p, True)
 
     def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, p: float, scale: float) -> Tensor:
         return F.scaled_dot_product_attention(q, k, v, mask, scale=scale)
 
-    own = model.config.kernels
-    holders = [model.config, *(module for module in model.modules() if hasattr(module, "kernels"))]
-    stand_ins = own if model.head.is_cuda else replace(own, dropout=dropout, attention=kernels.grouped(attention))
-    for holder in holders:
-        holder.kernels = stand_ins
-    yield
-    for holder in holders:
-        holder.kernels = own
+    if model.head.is_cuda:
+        yield
+        return
+    with (
+        patch.object(dropping, "with_mask", dropout_with_mask),
+        patch.object(model.config, "kernels", replace(model.config.kernels, attention=kernels.grouped(attention))),
+        patch.object(products, "ONEDNN", False),
+    ):
+        yield
 
 
 def count_operations(ours: benchmark_steps.Ours) -> Operations:

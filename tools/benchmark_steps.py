@@ -62,14 +62,14 @@ def method_of(paradigm: str, script: ModuleType, config: Any) -> Method:
         method.thoughts = config.thoughts if paradigm == "codi" else 0
     if paradigm == "coconut":
         method.batch = changed_by(partial(script.replace_steps, stage=config.last_stage, config=config))
-        method.loss = partial(method.loss, stage=config.last_stage)
+        method.loss = partial(script.loss, config=config, stage=config.last_stage)
         method.thoughts = config.thoughts_at(config.last_stage)
     if paradigm == "soft":
-        method.loss = partial(method.loss, own_thoughts=True)
+        method.loss = partial(script.loss, config=config, own_thoughts=True)
         method.thoughts = config.rounds * config.slots
     if paradigm == "cot2":
         method.batch = partial(Run.batch_with_all_chains, most=script.MOST_CHAINS)
-        method.loss = partial(method.loss, own_thoughts=True)
+        method.loss = partial(script.loss, config=config, own_thoughts=True)
         method.thoughts = config.places
     return method
 

@@ -199,8 +199,8 @@ def write(model: Any, prompts: Tokens, batch: Batch, past: Past | None = None) -
     hidden, starts = read_packed(model, rows) if model.packed and not past else read_padded(model, rows, past)
     has_chains = any(batch.whole.chain)
 
-    for_chain = []  # (place, target)
-    for_answer = []
+    for_chain: list[tuple[int, int]] = []  # (place, target)
+    for_answer: list[tuple[int, int]] = []
     aligned = []
     for i, (chain, answer) in enumerate(zip(batch.chain, batch.answer, strict=True)):
         chain_start = starts[i] + len(prompts[i])

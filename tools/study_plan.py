@@ -15,7 +15,11 @@ METHODS = {
     "CODI": "train_codi.py",
     "Soft": "train_soft.py",
 }
-PUBLISHED_FORMS = {"Implicit": "--reset stage", "Coconut": "--curriculum published", "CODI": "--thought-scale 1"}
+PUBLISHED_FORMS = {
+    "Implicit": "--reset stage --smoothing 4",
+    "Coconut": "--curriculum published",
+    "CODI": "--thought-scale 1",
+}
 TABLES = ["table", "depth", "ablations", "capacity", "feedback"]
 STEPS = {3: 1500, 4: 4000, 5: 4000}  # by depth: enough for CoT, with one chain or all. No other method had a say
 MATMUL = {  # each row's --k and --chains
@@ -91,10 +95,10 @@ def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
 
 
 def reported_schedule(method: str) -> list[str]:
-    """The tiny runs that docs/study.md reports have no easing, one cap on the warm-up, and the published forms."""
+    """The tiny runs of docs/study.md have 8 heads, no easing, one cap on the warm-up, and the published forms."""
     warm_up = [] if method in ("CoT", "No-CoT") else ["--warm-up", "0.6"]
     form = PUBLISHED_FORMS.get(method, "").split()
-    return ["--easing", "0", *warm_up, *form]
+    return ["--heads", "8", "--easing", "0", *warm_up, *form]
 
 
 def by_method(scores: tuple) -> dict[str, str]:

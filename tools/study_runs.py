@@ -54,7 +54,7 @@ def visible_gpus() -> list[str]:
     return chosen.split(",")[:count] if chosen else [str(i) for i in range(count)]
 
 
-def train(words: list[str], folder: Path, one_thread: bool, gpu: str | None) -> bool:
+def train(words: list[str], folder: Path, one_thread: bool, gpu: str | None = None) -> bool:
     """Run that command, and give whether it succeeded. One thread a run uses a CPU best, and its results are the same
     whatever the number of workers."""
     stopped_before_its_first_step = folder.exists() and "--resume" not in words

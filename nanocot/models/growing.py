@@ -16,31 +16,33 @@ def append(old: Tensor, new: Tensor) -> Tensor:
     """Along the slots of [B, heads, slots, head_dim]. `old` keeps its values, and may be appended to again."""
     slots = old.shape[2] + new.shape[2]
     buffer = vars(old).pop("buffer", None)  # taken, so that a second branch makes its own
-    has_room = buffer is not None and buffer.shape[2] >= slots
+    has_room = buffer is not None and buffer.to_read.shape[2] >= slots
     if not has_room and new.shape[2] > 1:  # a whole piece of text: few reads will follow
         return torch.cat([old, new], dim=2)
     if not has_room:
-        buffer = with_room(old.detach())
+        buffer = Buffer(old.detach())
     both = Append.apply(old, new, buffer)
     vars(both)["buffer"] = buffer
     return both
 
 
-def with_room(old: Tensor) -> Tensor:
-    B, heads, slots, head_dim = old.shape
-    room = max(LEAST_ROOM, slots // 2)
-    buffer = old.new_empty(B, heads, slots + room, head_dim)
-    buffer.narrow(2, 0, slots).copy_(old)
-    return buffer
+class Buffer:
+    """One memory under two names. With one, autograd would take the slots that it has saved for changed."""
+
+    def __init__(self, front: Tensor):
+        B, heads, slots, head_dim = front.shape
+        room = max(LEAST_ROOM, slots // 2)
+        self.to_read = front.new_empty(B, heads, slots + room, head_dim)
+        self.to_write = self.to_read.data
+        self.to_write.narrow(2, 0, slots).copy_(front)
 
 
 class Append(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, old: Tensor, new: Tensor, buffer: Tensor) -> Tensor:
+    def forward(ctx: Any, old: Tensor, new: Tensor, buffer: Buffer) -> Tensor:
         ctx.sizes = [old.shape[2], new.shape[2]]
-        # Through `data`, or autograd would take the earlier slots, which it has saved, for changed.
-        buffer.data.narrow(2, *ctx.sizes).copy_(new)
-        return buffer.narrow(2, 0, sum(ctx.sizes))
+        buffer.to_write.narrow(2, *ctx.sizes).copy_(new)
+        return buffer.to_read.narrow(2, 0, sum(ctx.sizes))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:

@@ -4,30 +4,18 @@ import ctypes
 import platform
 from collections.abc import Callable
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from nanocot.model import Kernels
+from nanocot.models.dropping import dropout
+from nanocot.models.fused_lora import lora
 from nanocot.models.growing import append
-from nanocot.models.products import add_linear, linear, sharing
+from nanocot.models.products import linear, sharing
 
 M_TRIM_THRESHOLD = -1  # from malloc.h
 M_MMAP_THRESHOLD = -3
-
-
-def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
-    """`F.dropout`, whose random numbers cost a CPU several times what 16 raw bits an element do."""
-    if p == 0 or not training:
-        return x
-    if not x.is_cpu:
-        return F.dropout(x, p)
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    bits = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-    kept = torch.empty(x.shape, dtype=torch.uint8)
-    np.greater_equal(bits, round(p * 2**16), out=kept.numpy().reshape(-1).view(bool))
-    return (x * kept).mul_(1 / (1 - p))
 
 
 def grouped(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -73,4 +61,4 @@ def keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-FAST = Kernels(linear, add_linear, dropout, grouped(attention), append, sharing)
+FAST = Kernels(linear, dropout, grouped(attention), append, lora, sharing)

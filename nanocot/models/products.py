@@ -45,14 +45,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     matrix = prepared(weight, bias, 1.0, x)
     x = x.to(matrix.weight.dtype)
     if torch.is_grad_enabled() and (matrix.trains or onednn_is_faster(x, matrix.weight)):
-        return Product.apply(x, matrix.weight, matrix.bias, None, matrix)
+        return Product.apply(x, matrix.weight, matrix.bias, matrix)
     return multiply(x, matrix.transposed, matrix.bias)
-
-
-def add_linear(y: Tensor, x: Tensor, weight: Tensor, scale: float) -> Tensor:
-    """y + scale * linear(x, weight), written into y."""
-    matrix = prepared(weight, None, scale, x)
-    return Product.apply(x, matrix.weight, None, y, matrix)
 
 
 class Matrix:
@@ -60,7 +54,8 @@ class Matrix:
 
     def __init__(self, weight: Tensor, bias: Tensor | None, scale: float, precision: torch.dtype):
         self.waiting: Waiting = []
-        self.trains = weight.requires_grad and torch.is_grad_enabled()
+        parts = [weight] if bias is None else [weight, bias]
+        self.trains = torch.is_grad_enabled() and any(part.requires_grad for part in parts)
         self.bias = bias if bias is None else bias.to(precision)
         self.weight = (weight if scale == 1 else weight * scale).to(precision)
         if self.trains:
@@ -81,33 +76,31 @@ def prepared(weight: Tensor, bias: Tensor | None, scale: float, x: Tensor) -> Ma
 
 
 class Product(torch.autograd.Function):
-    """x @ weight.T + bias, or that added to y."""
+    """x @ weight.T + bias"""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor | None, matrix: Matrix) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, matrix: Matrix) -> Tensor:
         ctx.waiting = matrix.waiting
         ctx.save_for_backward(x if matrix.trains else None, weight)  # a frozen weight needs no input kept
-        if y is None:
-            return multiply(x, matrix.transposed, bias)
-        ctx.mark_dirty(y)
-        if onednn_is_faster(x, weight):
-            return y.add_(multiply(x, matrix.transposed))
-        return y.addmm_(x, matrix.transposed)
+        return multiply(x, matrix.transposed, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        x_trains, weight_trains, bias_trains, y_trains, _ = ctx.needs_input_grad
+        x_trains, weight_trains, bias_trains, _ = ctx.needs_input_grad
         grad = grad.contiguous()
-        d_weight = None
-        if weight_trains and x.shape[0] < FEW_ROWS:
-            ctx.waiting.append((grad, x))
-        elif weight_trains:
-            d_weight = weight_gradient(grad, x)
+        d_weight = gradient_or_wait(grad, x, ctx.waiting) if weight_trains else None
         d_x = multiply(grad, weight) if x_trains else None
         d_bias = grad.sum(0) if bias_trains else None
-        d_y = grad if y_trains else None
-        return d_x, d_weight, d_bias, d_y, None
+        return d_x, d_weight, d_bias, None
+
+
+def gradient_or_wait(grad: Tensor, x: Tensor, waiting: Waiting) -> Tensor | None:
+    """A long pass gives the weight's gradient at once. A short one joins those that wait, and gives none."""
+    if x.shape[0] >= FEW_ROWS:
+        return weight_gradient(grad, x)
+    waiting.append((grad, x))
+    return None
 
 
 class AddWaitingGradient(torch.autograd.Function):
