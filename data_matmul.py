@@ -148,7 +148,7 @@ def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng
 def tiny_budget(k: int) -> dict[str, Any]:
     """Each further matrix adds five stages to a curriculum."""
     if k <= 3:
-        return {"steps": 900, "easing": 0.2, "warm_up": 0.85}
+        return {"steps": 600, "easing": 0.3, "warm_up": 0.85}
     return {"steps": 1000 * (k - 2), "easing": 0.15}
 
 
@@ -214,11 +214,12 @@ def load(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
     if is_tiny_recipe(config):
         defaults |= tiny_budget(config.k)
+        defaults["warm_up_goal"] = 95  # at the full learning rate, a chain that is learned hovers between 96 and 100
         if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
             defaults |= {"stage_rate": 0.35, "final_share": 0.1, "thought_scale": EMBEDDING_SIZE}
         is_implicit_cot = hasattr(config, "smoothing")
         if is_implicit_cot and config.k <= 3:  # each token that goes moves the others, which are learned anew
-            defaults |= {"steps": 1800, "easing": 0.1, "smoothing": 1.0}
+            defaults |= {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
         defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     preset = PAPER if config.preset else {}
     return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)

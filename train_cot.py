@@ -12,8 +12,8 @@ work has to fit in the depth of the network.
 
 Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py.
 
-The other scripts begin with a warm-up: plain CoT on each question's first chain, until that gets 99% of the
-validation answers right or has taken its share of the steps. This one has none unless --warm-up asks for it. That helps
+The other scripts begin with a warm-up: plain CoT on each question's first chain, until that reaches its goal on the
+validation rows or has taken its share of the steps. This one has none unless --warm-up asks for it. That helps
 with --chains all, which draws one of a question's chains each time: several at once are far slower to learn.
 On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
@@ -65,7 +65,7 @@ def train(config: Config, task: Task) -> Path:
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
                 cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
-                if cot_score >= 99 or step == warm_up_cap:
+                if cot_score >= config.warm_up_goal or step == warm_up_cap:
                     run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             batch = run.batch(step, first_chain=run.warming_up)

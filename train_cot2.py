@@ -159,7 +159,7 @@ def train(config: Config, task: Task) -> Path:
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
                 cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
-                if cot_score >= 99 or step == warm_up_cap:
+                if cot_score >= config.warm_up_goal or step == warm_up_cap:
                     run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             batch = run.batch_with_all_chains(step, MOST_CHAINS)  # `batch.chain`, which a warm-up reads, is the first

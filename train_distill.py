@@ -18,7 +18,7 @@ predicts the answer's first real token, and sg stops the gradient. The terms are
 states the answer, the teacher is not shown it: it would just copy, and hold nothing worth learning.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
-that gets 99% of the validation answers right or has taken its share of the steps. A pretrained model has none by
+that reaches --warm-up-goal on the validation rows or has taken its share of the steps. A pretrained model has none by
 default. A question may have several chains, and --chains all draws one each time. The warm-up keeps to the first.
 On MATMUL the first rows are easier ones, for every method alike: `run.batch` sees to that, by --easing.
 
@@ -94,7 +94,7 @@ def train(config: Config, task: Task) -> Path:
             check_due = step > 0 and (step % 50 == 0 or step == warm_up_cap)
             if run.warming_up and check_due:
                 cot_score = score_as_cot(run)  # from 0 to 100, on the validation rows
-                if cot_score >= 99 or step == warm_up_cap:
+                if cot_score >= config.warm_up_goal or step == warm_up_cap:
                     run.end_warm_up(cot_score)  # sets `warm_up_steps`; the weights and the optimiser carry on
 
             if run.warming_up:

@@ -12,9 +12,9 @@ from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.runs import formats
 from nanocot.runs.lock import LOCK_FILE
+from nanocot.runs.settings import WARM_UP_GOAL
 from nanocot.storage import read_json
 
-CONVERGED = 99  # the validation score at which a warm-up has done its work
 CHECKPOINT_KEYS = {"step", "stage", "warm_up_end", "best", "seconds", "samples", "weights", "optimizers"}
 
 
@@ -128,5 +128,6 @@ def training_record(folder: Path) -> dict:
     }
     warm_up_score = checkpoint.get("warm_up_score")
     if warm_up_score is not None:
-        record |= {"warm_up_score": warm_up_score, "warm_up_converged": warm_up_score >= CONVERGED}
+        goal = read_config(folder)["settings"].get("warm_up_goal", WARM_UP_GOAL)
+        record |= {"warm_up_score": warm_up_score, "warm_up_converged": warm_up_score >= goal}
     return record

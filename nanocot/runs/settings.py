@@ -13,6 +13,7 @@ from nanocot.models.hub import ALIASES
 from nanocot.runs.flags import Amount, Positive, Share, bounded
 
 Precision = Literal["float32", "bfloat16"]
+WARM_UP_GOAL = 99.0
 MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch"}  # on --resume: none of them changes a loss
 
 
@@ -97,6 +98,7 @@ class Settings(ModelSettings, DataSettings):
     weight_decay: Amount = 0.0  # AdamW's
     clip: Annotated[float, bounded(float, 1e-6)] = 1.0  # the gradient's largest norm
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that a CoT warm-up may take
+    warm_up_goal: Amount = from_data(otherwise=WARM_UP_GOAL)  # the validation score, as plain CoT, that ends it
     warm_up_must_converge: bool = no_flag(False)  # a generated task promises it, for its own settings
     easing: Share = from_data(otherwise=0)  # of the steps, over which the rows go from easy to plain; 0 for none
     seed: Annotated[int, bounded(int, 0, 2**31)] = 0  # of the weights, the order of the rows, and dropout
