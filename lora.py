@@ -59,7 +59,7 @@ def merged(model: Transformer) -> Transformer:
 
 
 def trainable(model: nn.Module) -> dict[str, Tensor]:
-    """What a checkpoint holds: LoRA, markers and a method's extras; for a model trained from scratch, everything."""
+    """What a checkpoint holds: LoRA, markers and a method's extras; for a model without LoRA, everything."""
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 

@@ -96,6 +96,8 @@ def refuse_what_the_peer_lacks(methods: list[Method]) -> None:
     for method in methods:
         if method.config.model == "tiny":
             raise InputError("the tiny model has no counterpart in transformers; give a pretrained --model")
+        if not method.config.has_lora:
+            raise InputError("the peer trains with LoRA; `cost` measures --lora-rank 0 alone")
         if method.paradigm == "coconut" and not method.config.published:
             raise InputError("the peer's Coconut is the published one; leave out --curriculum fine")
         if method.paradigm == "codi" and not method.config.bot:

@@ -27,14 +27,15 @@ check() {  # TITLE COMMAND...
     shift
     local began=$SECONDS
     local left=$((limit - SECONDS))
+    ((left > limit / 3)) && left=$((limit / 3))  # so that one that hangs leaves time for the others
     say "\n## $title\n"
     if ((left > 0)) && timeout --foreground "$left" "$@" 2> "$scratch/errors" | tee -a "$report"; then
         say "\nDone in $((SECONDS - began)) s."
         return
     fi
     failures=$((failures + 1))
-    if ((SECONDS >= limit)); then
-        say "\n**Not finished:** the $limit s are up."
+    if ((SECONDS - began >= left)); then
+        say "\n**Not finished:** it ran out of time. A higher LIMIT than $limit s gives it more."
     else
         say "\n**Failed:**\n"
         tail -n 15 "$scratch/errors" | sed 's/^/    /' | tee -a "$report"
@@ -81,9 +82,8 @@ say "# GPU check, $(date +%F)"
 check "The device" python -c "import torch; print(torch.__version__, torch.cuda.get_device_name())"
 check "The GPU against the CPU" python -m pytest -q -n 4 --tb=short --disable-warnings "$project/tests/test_gpu.py"
 
-benchmark "GPT-2, GSM8K: a step" train "$gpt2" "$rows"
-benchmark "Llama, GSM8K: a step" train "$llama" "$rows" --paradigms cot coconut codi
 check "The fused loss" python "$project/tools/benchmark.py" loss "${loss_flags[@]}"
+benchmark "GPT-2, GSM8K: a step" train "$gpt2" "$rows"
 
 for name in GPT-2 Llama; do
     [[ $name == Llama ]] && model=$llama || model=$gpt2
@@ -91,9 +91,10 @@ for name in GPT-2 Llama; do
     benchmark "$name, MATMUL k=4: the preset" cost "$model" matmul --k 4 --timed-steps 5
 done
 if [[ $dialogues ]]; then
-    benchmark "GPT-Neo, SAMSum: the preset" cost "$gpt_neo" "$dialogues" --rows 14732 --paradigms no-cot cot icot
+    benchmark "GPT-Neo, SAMSum: the preset" cost "$gpt_neo" "$dialogues" --rows 11785 --paradigms no-cot cot icot
 fi
-benchmark "GPT-2, GSM8K: scoring" score "$gpt2" "$rows"
+benchmark "GPT-2, GSM8K: scoring" score "$gpt2" "$rows" --rows 640
+benchmark "Llama, GSM8K: a step" train "$llama" "$rows" --paradigms cot coconut codi
 
 say "\n$failures checks failed or were not finished. This report is in $report."
 ((failures == 0))

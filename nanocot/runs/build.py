@@ -69,6 +69,7 @@ def make_model(config: Settings, tokenizer: Tokenizer, extra: Extra | None, devi
         model = tiny_model(config, tokenizer.size)
     else:
         model = pretrained.load(base_model(config))
+    if config.has_lora:
         lora.attach(model, config.lora_rank, config.lora_alpha, config.lora_dropout)
     if extra:
         model.extra.update(extra(model.config.width))
@@ -80,7 +81,7 @@ def make_model(config: Settings, tokenizer: Tokenizer, extra: Extra | None, devi
     model.sep = tokenizer.sep
     model.eos = tokenizer.eos
     model.autocast = config.precision == "bfloat16"
-    if model.autocast and config.model != "tiny":
+    if model.autocast and config.has_lora:
         freeze_in_bfloat16(model)
     return model.to(device).train()
 

@@ -23,6 +23,7 @@ from nanocot.runs.settings import MAY_CHANGE, DataSettings, Settings
 from nanocot.runs.stored import Config, changed, from_values, stored_settings
 
 DATA = {field.name for field in fields(DataSettings)} - {"train_size"}
+FULL_FINE_TUNING_LR = 1e-4  # Coconut's. A rate that suits LoRA, a preset's too, would wreck the pretrained weights
 TRAINING = {field.name for field in fields(Settings)} - DATA - MAY_CHANGE - {"seed", "chains", "evals", "model"}
 
 
@@ -72,6 +73,8 @@ def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Conf
     if values["model"] != "tiny":
         by_model = [field for field in fields(kind) if "pretrained" in field.metadata]
         values = {field.name: field.metadata["pretrained"] for field in by_model} | values
+        if values.get("lora_rank") == 0 and "lr" not in own | given:
+            values["lr"] = FULL_FINE_TUNING_LR
     config = from_values(kind, values)
     if config.width % config.heads:
         raise InputError(f"--width {config.width} is not a multiple of --heads {config.heads}")

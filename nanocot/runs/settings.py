@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from nanocot import lookup
 from nanocot.models.hub import ALIASES
-from nanocot.runs.flags import Amount, Positive, Share, bounded
+from nanocot.runs.flags import Amount, Count, Positive, Share, bounded
 
 Precision = Literal["float32", "bfloat16"]
 WARM_UP_GOAL = 99.0
@@ -76,7 +76,7 @@ class ModelSettings:
     width: Annotated[int, bounded(int, 1, 2**15)] = 64  # tiny: width
     heads: Positive = 4  # tiny: attention heads
     context: Annotated[int, bounded(int, 1, 2**20)] = 1024  # tiny: the longest sequence
-    lora_rank: Positive = 16  # pretrained: the rank of each correction
+    lora_rank: Count = 16  # pretrained: the rank of each correction; 0 for no LoRA, and every weight trains
     lora_alpha: Amount = 32  # pretrained: a correction is scaled by alpha / rank
     lora_dropout: Share = 0.0  # pretrained: on a correction's input
     dropout: Share | None = None  # inside the model (the checkpoint's own; tiny: 0)
@@ -84,6 +84,10 @@ class ModelSettings:
     init_from: Annotated[str, in_full] | None = None  # start from this run's weights, with no warm-up
     model_revision: str | None = no_flag(None)  # the commit of a Hub model
     model_sha256: str | None = no_flag(None)  # the fingerprint of a pretrained model's files
+
+    @property
+    def has_lora(self) -> bool:
+        return self.model != "tiny" and self.lora_rank > 0
 
 
 @dataclass
