@@ -34,6 +34,8 @@ EOT = -2  # end of thoughts
 PAUSE = -3  # a learned stand-in for a thought
 VECTOR = -4  # not a marker: it holds the place of a vector among tokens
 
+LONG_READ = 64  # tokens in a row
+
 
 class Questions(list[list[int]]):
     """Tokens that the model is never asked to predict. So in the last layer it works on each row's last one alone,
@@ -437,7 +439,7 @@ class Layout:
 
         # Padding costs attention its square. On a CPU, where a call is cheap, long first reads attend row by row.
         is_first_read = S == T
-        self.row_by_row = device.type == "cpu" and is_first_read and T >= 64
+        self.row_by_row = device.type == "cpu" and is_first_read and T >= LONG_READ
 
     def without_question(self, questions: Questions) -> Layout:
         """The same rows from their question's last token on."""

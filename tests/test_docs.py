@@ -250,7 +250,7 @@ class Reader:
             assert read_json(Path(value_of("--gradescope", words)))["score"] == 0
 
 
-def train_in_this_process(words, folder, one_thread):
+def train_in_this_process(words, folder, one_thread, gpu=None):
     """For the study's many runs, which would each wait for Python to start."""
     script, *flags = words
     lookup.script(Path(script).stem).main(flags)

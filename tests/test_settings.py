@@ -275,7 +275,7 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
     expected |= {name: value for name, value in matmul_defaults().items() if name in tuned}
     expected["heads"] = 4
     if method == "icot":
-        expected |= {"steps": 1500, "smoothing": 1.0}
+        expected |= {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
     assert {name: used[name] for name in expected} == expected
 
 

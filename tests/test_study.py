@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import statistics
+import threading
 from pathlib import Path
 
 import pytest
@@ -241,3 +242,23 @@ def test_the_report_gives_means_marks_and_costs():
     ]
     assert is_png("out/depth.png")
     assert not Path("out/passes.png").exists()  # it needs runs at k=4
+
+
+def test_runs_are_spread_over_the_gpus_and_no_two_share_one(monkeypatch):
+    both_have_begun = threading.Barrier(2, timeout=30)
+    busy = set()
+    used = []
+
+    def train(words, folder, one_thread, gpu):
+        assert gpu not in busy
+        busy.add(gpu)
+        used.append(gpu)
+        both_have_begun.wait()
+        busy.remove(gpu)
+        return True
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr(study_runs, "train", train)
+    assert study.train_all({Path(str(i)): [] for i in range(6)}, study.Options(preset="paper")) == 0
+    assert sorted(used) == ["2"] * 3 + ["5"] * 3

@@ -40,7 +40,7 @@ class Operations(TorchDispatchMode):
 
 @contextmanager
 def with_a_gpus_operations(model: Transformer) -> Iterator[None]:
-    """A GPU has one operation for dropout and one for attention, where a CPU is handed several."""
+    """A GPU has one operation for a dropout and one for all rows' attention, where a CPU is handed several."""
 
     def dropout_with_mask(x: Tensor, p: float) -> tuple[Tensor, Tensor]:
         return torch.native_dropout(x, p, True)
@@ -55,6 +55,7 @@ def with_a_gpus_operations(model: Transformer) -> Iterator[None]:
         patch.object(dropping, "with_mask", dropout_with_mask),
         patch.object(model.config, "kernels", replace(model.config.kernels, attention=kernels.grouped(attention))),
         patch.object(products, "ONEDNN", False),
+        patch("nanocot.model.LONG_READ", math.inf),
     ):
         yield
 
