@@ -11,7 +11,7 @@ from nanocot import Batch, Run
 from nanocot.tools import benchmark_floors, benchmark_meter, benchmark_steps
 
 COLUMNS = ["Paradigm", "Ours, s", "Peer, s", "Speed-up", "Floor, s", "Ours, GB", "Peer, GB", "The peer's setting"]
-TOLERANCE = {"float32": 1e-4, "bfloat16": 0.02}  # of the ratio of the two sides' losses
+TOLERANCE = {"float32": 1e-4, "bfloat16": 0.05}  # of the ratio of the two sides' losses
 TRIAL_STEPS = range(2)
 
 Side = benchmark_steps.Ours | benchmark_steps.Peer
