@@ -14,7 +14,7 @@ from nanocot.runs.build import pretrained_shape
 from nanocot.runs.settings import Precision, Settings
 from nanocot.runs.solver import Solver
 
-NARROWEST_FOR_BFLOAT16 = 256  # on a CPU, a narrower model loses more to the casts than its products gain
+NARROWEST_FOR_BFLOAT16 = 256  # on a CPU. A narrower model has little matrix work to save; the line is an estimate
 LAPTOP_BYTES = 4e9  # for a pass off a GPU. It is fixed, so that a seed draws the same dropout whatever else is running
 LOSS_BYTES = 1e9  # the fused loss's chunk of logits, and its casts
 MPS_MOST_OUTPUTS = 32_766
