@@ -37,7 +37,8 @@ class LoRA(nn.Module):
     @torch.no_grad()
     def merged(self) -> Linear:
         """One plain layer that computes the same, with the weight W + (alpha / rank) B A."""
-        weight = torch.addmm(self.base.weight, self.b, self.a, alpha=self.scale)
+        exact = torch.addmm(self.base.weight.to(self.a.dtype), self.b, self.a, alpha=self.scale)
+        weight = in_precision(exact, self.base.weight.dtype)
         return copy_with(self.base, {self.base.weight: nn.Parameter(weight, requires_grad=False)})
 
 
@@ -53,9 +54,17 @@ def attach(model: Transformer, rank: int, alpha: float, dropout: float) -> None:
 def merged(model: Transformer) -> Transformer:
     """A model for inference, with each LoRA folded into a copy of its matrix. `model` itself can go on training."""
     adapters = [module for module in model.modules() if isinstance(module, LoRA)]
-    if model.head.dtype == torch.bfloat16:  # merging would round a small correction away
-        adapters = []
     return copy_with(model, {adapter: adapter.merged() for adapter in adapters}).eval()
+
+
+def in_precision(weight: Tensor, precision: torch.dtype) -> Tensor:
+    """bfloat16 is the upper half of a float32's bits. The nearest one to a merged weight is often the old weight, and
+    the correction would be lost. So round up or down by lot, at the odds that are right on average."""
+    if precision != torch.bfloat16:
+        return weight
+    lots = torch.randint(2**16, weight.shape, dtype=torch.int32, generator=torch.Generator().manual_seed(0))
+    bits = weight.view(torch.int32) + lots.to(weight.device)
+    return (bits >> 16).to(torch.int16).view(torch.bfloat16)
 
 
 def trainable(model: nn.Module) -> dict[str, Tensor]:

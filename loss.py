@@ -111,6 +111,7 @@ def alignment(student: State, teacher: State, batch: Batch, kind: str) -> Tensor
 # ------------------------------------------------------------------------------------------- the fused cross-entropy
 
 CHUNK = 2**26  # logits held at one time: 256 MB
+CPU_CHUNK = 8_000_000  # just under 32 MB. A larger block comes fresh from the system each time, which is slow
 
 
 def fused_cross_entropy(
@@ -145,7 +146,8 @@ class FusedCrossEntropy(torch.autograd.Function):
         d_hidden = torch.empty_like(hidden) if hidden_trains else None
         d_head = torch.zeros_like(head, dtype=precise) if head_trains else None
 
-        chunk_size = max(1, CHUNK // len(head))
+        most_logits = min(CHUNK, CPU_CHUNK) if head.is_cpu else CHUNK
+        chunk_size = max(1, most_logits // len(head))
         for start in range(0, len(hidden), chunk_size):
             chunk = slice(start, start + chunk_size)
             x = hidden[chunk].to(head.dtype)

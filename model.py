@@ -215,6 +215,7 @@ class Block(nn.Module):
         self.gate = Linear(config.width, config.mlp_width, config.bias, config.kernels) if gated else None
         self.up = Linear(config.width, config.mlp_width, config.bias, config.kernels)
         self.down = Linear(config.mlp_width, config.width, config.bias, config.kernels)
+        self.activation = make_activation(config)
 
     def forward(self, x: Tensor, layout: Layout, wanted: Layout, past: Cache | None) -> tuple[Tensor, Cache]:
         """Every token of `layout` adds its key and value to the cache. Those of `wanted` go on through the block."""
@@ -250,9 +251,8 @@ class Block(nn.Module):
 
     def mlp(self, x: Tensor) -> Tensor:
         if self.gate is not None:
-            return self.down(F.silu(self.gate(x)) * self.up(x))
-        approximation = "tanh" if self.config.activation == "gelu_new" else "none"
-        return self.down(F.gelu(self.up(x), approximate=approximation))
+            return self.down(self.activation(self.gate(x)) * self.up(x))
+        return self.down(self.activation(self.up(x)))
 
     def drop(self, x: Tensor) -> Tensor:
         return self.config.kernels.dropout(x, self.config.residual_dropout, self.training)
@@ -270,6 +270,12 @@ class Linear(nn.Linear):
 def make_norm(config: Config) -> nn.Module:
     kind = nn.RMSNorm if config.rms_norm else nn.LayerNorm
     return kind(config.width, config.eps)
+
+
+def make_activation(config: Config) -> nn.Module:
+    if config.activation == "silu":
+        return nn.SiLU()
+    return nn.GELU(approximate="tanh" if config.activation == "gelu_new" else "none")
 
 
 def rope_frequencies(config: Config) -> Tensor | None:

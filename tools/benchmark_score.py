@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from nanocot import Batch, Run, encode, lora
+from nanocot import Batch, Run, encode
 from nanocot.model import Transformer
 from nanocot.tools import benchmark_meter, benchmark_steps
 
@@ -55,8 +55,7 @@ def compare(paradigms: list[str], flags: list[str], rows: int) -> None:
         benchmark_steps.refuse_what_the_peer_lacks(methods)
         batch = encode(run.task.test[:rows], run.tokenizer, run.solver.limits)
         parts = list(batch.parts(run.solver.config.eval_batch))
-        ours = lora.merged(run.model)
-        ours.zero_grad()
+        ours = run.solver.for_inference().model
         ours.eos = NO_TOKEN
         peer = fastest_peer(run, methods[0], parts)
 

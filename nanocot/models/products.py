@@ -19,6 +19,7 @@ ONEDNN = (
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # it is private, and some builds lack it
 )
+ONEDNN_BFLOAT16 = ONEDNN and torch.cpu._is_avx512_bf16_supported()
 SMALL_MATRIX = 2**16  # entries
 FEW_ROWS = 1024  # a pass with fewer leaves the weight's gradient for later
 
@@ -40,6 +41,8 @@ def sharing(matrices: dict) -> Iterator[None]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """On [tokens, width]."""
+    if weight.is_mkldnn:  # packing.py has laid it out
+        return onednn_linear(x, weight, bias)
     if weight.numel() < SMALL_MATRIX and x.dtype == weight.dtype and not onednn_is_faster(x, weight):
         return F.linear(x, weight, bias)
     matrix = prepared(weight, bias, 1.0, x)
@@ -135,14 +138,25 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right + bias."""
-    if onednn_is_faster(left, right):
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+    if onednn_is_faster(left, right) or bias_is_costly(left, bias):
+        return onednn_linear(left, right.T, bias)
     return torch.mm(left, right) if bias is None else torch.addmm(bias, left, right)
+
+
+def bias_is_costly(x: Tensor, bias: Tensor | None) -> bool:
+    """`addmm` first copies the bias into every row of its result. oneDNN adds it in passing, but has no gradient."""
+    is_long = bias is not None and x.shape[0] >= FEW_ROWS // 4 and not torch.is_grad_enabled()
+    return is_long and ONEDNN_BFLOAT16 and x.is_cpu and x.dtype == torch.bfloat16
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none", variant: str = "") -> Tensor:
+    """Through the operator that torch.compile uses. It has no gradient."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], variant)
 
 
 def onednn_is_faster(x: Tensor, matrix: Tensor) -> bool:
     """PyTorch ships two matrix libraries and sends float32 to MKL, which runs at half speed on AMD processors. Large
-    products go to the other one, oneDNN, through the operator that torch.compile uses."""
+    products go to the other one, oneDNN."""
     if not (ONEDNN and x.is_cpu and x.dtype == torch.float32):
         return False
     multiplications = x.shape[0] * matrix.numel()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nanocot import lookup, lora
 from nanocot.model import Piece, State, Tokens, Transformer
+from nanocot.models.packing import pack
 from nanocot.process import own_random_numbers
 from nanocot.rows.limits import Limits
 from nanocot.rows.tokenizer import Tokenizer
@@ -38,7 +39,9 @@ class Solver:
 
     def for_inference(self) -> "Solver":
         """The same weights, with no dropout and with LoRA merged."""
-        return replace(self, model=lora.merged(self.model))
+        model = lora.merged(self.model)
+        pack(model)
+        return replace(self, model=model)
 
     def as_cot(self) -> "Solver":
         """The same model, left to write its chain after the question."""
