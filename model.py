@@ -1,4 +1,4 @@
-"""One transformer that is GPT-2, GPT-Neo, Llama or Qwen2 by configuration, with one operation: `read`.
+"""One transformer that is GPT-2, GPT-Neo, Llama, Qwen2 or Qwen3 by configuration, with one operation: `read`.
 
     question = model.read(tokens)                          # a State: hidden states and a cache
     teacher  = model.read(chain, answer, after=question)   # `question` is left as it was...
@@ -70,6 +70,7 @@ class Config:
     rope: dict | None = None  # None: learned positions
     windows: tuple[int | None, ...] = (None,)  # how far back each layer sees, repeated over the layers
     scaled_scores: bool = True
+    qk_norm: bool = False  # an RMS norm on each head's query and key
     fused_qkv: bool = False  # one matrix for queries, keys and values, and so one LoRA
     qkv_bias: bool = False
     bias: bool = False  # on the other matrices
@@ -210,6 +211,9 @@ class Block(nn.Module):
             widths = [sum(widths)]
         self.qkv = nn.ModuleList(Linear(config.width, width, config.qkv_bias, config.kernels) for width in widths)
         self.out = Linear(query_width, config.width, config.bias, config.kernels)
+        if config.qk_norm:
+            self.query_norm = HeadNorm(config.head_dim, config.eps)
+            self.key_norm = HeadNorm(config.head_dim, config.eps)
 
         gated = config.activation == "silu"
         self.gate = Linear(config.width, config.mlp_width, config.bias, config.kernels) if gated else None
@@ -236,6 +240,9 @@ class Block(nn.Module):
         """Queries, keys and values, each [N, heads or kv_heads, 1, head_dim]: every token as a row of its own."""
         projected = [linear(x).view(x.shape[0], -1, 1, self.config.head_dim) for linear in self.qkv]
         q, k, v = projected[0].chunk(3, dim=1) if self.config.fused_qkv else projected
+        if self.config.qk_norm:
+            q = self.query_norm(q)
+            k = self.key_norm(k)
         if layout.rotation:
             q = rotate(q, *layout.rotation)
             k = rotate(k, *layout.rotation)
@@ -265,6 +272,13 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.kernels.linear(x, self.weight, self.bias)
+
+
+class HeadNorm(nn.RMSNorm):
+    """It works in full precision like the other norms, and gives attention the precision that came in."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.to(self.weight.dtype)).to(x.dtype)
 
 
 def make_norm(config: Config) -> nn.Module:

@@ -68,6 +68,7 @@ SHAPES = {
     },
     "llama": GQA | {"head_dim": 16, "rope_parameters": LLAMA3, "tie_word_embeddings": True},
     "qwen2": GQA | {"tie_word_embeddings": False},
+    "qwen3": GQA | {"head_dim": 16, "tie_word_embeddings": True},
 }
 
 

@@ -66,7 +66,7 @@ def test_the_timed_step_is_the_scripts_own(paradigm, own_flags, small_gpt2):
     assert timed == losses(train(paradigm, *flags))
 
 
-@pytest.fixture(params=["gpt2", "llama", "gpt_neo"])
+@pytest.fixture(params=["gpt2", "llama", "gpt_neo", "qwen3"])
 def both_sides(request):
     """The run, every paradigm's method, and the peer, with no dropout."""
     pytest.importorskip("peft")

@@ -66,7 +66,7 @@ def test_it_resumes_bit_for_bit(small_gpt2, precision):
     assert_close(read_checkpoint(broken)["weights"], read_checkpoint(whole)["weights"], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "qwen2"])  # with a tied head, and with one of its own
+@pytest.mark.parametrize("family", ["gpt2", "qwen2", "qwen3"])  # a tied head, one of its own, and norms in attention
 def test_it_exports_and_leaves_the_base_models_files_alone(family):
     base = random_model(family, "base", vocab=small_tokenizer("base"))
     folder = train("cot", *flags_for("base", "--steps", 3, "--lr", 0.02))

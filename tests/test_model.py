@@ -190,6 +190,23 @@ def test_loading_is_strict(tmp_path, change, message):
         pretrained.load(str(tmp_path))
 
 
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"model_type": "qwen3_moe"}, "is a qwen3_moe model"),
+        ({"rope_parameters": None, "rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "rope type yarn"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"attention_bias": True}, "attention_bias"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "quantization_config"),
+    ],
+)
+def test_qwen3s_other_forms_are_refused_by_name(tmp_path, change, message):
+    config = transformers.Qwen3Config().to_dict()
+    (tmp_path / "config.json").write_text(json.dumps(config | change))
+    with pytest.raises(InputError, match=message):
+        pretrained.load(str(tmp_path))
+
+
 def test_a_saved_copy_of_a_tied_head_must_be_a_copy(tmp_path):
     random_model("llama", tmp_path)
     file = tmp_path / "model.safetensors"

@@ -92,7 +92,7 @@ def test_ask_refuses_an_empty_question_and_a_folder_that_is_no_run():
 # --------------------------------------------------------------------------------------------------------------- export
 
 
-@pytest.mark.parametrize("family, method", [("gpt2", "cot"), ("gpt_neo", "cot"), ("llama", "codi")])
+@pytest.mark.parametrize("family, method", [("gpt2", "cot"), ("gpt_neo", "cot"), ("llama", "codi"), ("qwen3", "cot")])
 def test_an_exported_model_is_the_runs_model(family, method):
     random_model(family, "base", vocab=small_tokenizer("base"))
     folder = train_on_sums(method, "base", "--lr", 0.02, "--eval-limit", 2)

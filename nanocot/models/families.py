@@ -61,7 +61,7 @@ def gpt_neo_config(theirs: dict) -> Config:
 
 
 def llama_config(theirs: dict) -> Config:
-    """Qwen2's too, which differs by a bias."""
+    """Qwen2's too, which differs by a bias, and Qwen3's, which differs by a norm."""
     width = theirs["hidden_size"]
     heads = theirs["num_attention_heads"]
     return Config(
@@ -77,6 +77,7 @@ def llama_config(theirs: dict) -> Config:
         rms_norm=True,
         eps=theirs["rms_norm_eps"],
         rope=rope_of(theirs),
+        qk_norm=theirs["model_type"] == "qwen3",
         qkv_bias=theirs["model_type"] == "qwen2",
         tied=theirs.get("tie_word_embeddings", False),
         attention_dropout=theirs.get("attention_dropout", 0.0),
@@ -128,11 +129,13 @@ LLAMA = {
     "up": "mlp.up_proj",
     "down": "mlp.down_proj",
 }
+QWEN3 = LLAMA | {"query_norm": "self_attn.q_norm", "key_norm": "self_attn.k_norm"}
 FAMILIES = {
     "gpt2": Family(gpt2_config, ("gelu", "gelu_new"), "transformer.", "h", GPT2),
     "gpt_neo": Family(gpt_neo_config, ("gelu", "gelu_new"), "transformer.", "h", GPT_NEO),
     "llama": Family(llama_config, ("silu",), "model.", "layers", LLAMA),
     "qwen2": Family(llama_config, ("silu",), "model.", "layers", LLAMA),
+    "qwen3": Family(llama_config, ("silu",), "model.", "layers", QWEN3),
 }
 UNSUPPORTED = ("quantization_config", "use_sliding_window", "scale_attn_by_inverse_layer_idx", "mlp_bias")
 
@@ -145,7 +148,7 @@ def our_config(theirs: dict) -> Config:
     except KeyError as error:
         raise InputError(f"the config.json of this {name} model has no {error}") from None
     refused = [option for option in UNSUPPORTED if theirs.get(option)]
-    if name == "llama" and theirs.get("attention_bias"):
+    if name in ("llama", "qwen3") and theirs.get("attention_bias"):
         refused.append("attention_bias")
     if config.rope and config.rope["rope_type"] not in ("default", "llama3"):
         refused.append(f"rope type {config.rope['rope_type']}")

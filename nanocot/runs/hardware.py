@@ -60,6 +60,8 @@ def bytes_of_rows(model: Transformer, lengths: np.ndarray) -> np.ndarray:
     """What the backward pass keeps of each row, counted with every dropout on, and rounded up."""
     shape = model.config
     numbers = (20 * shape.width + 5 * shape.mlp_width) * lengths
+    if shape.qk_norm:  # its inputs and outputs, in float32
+        numbers += 4 * (shape.heads + shape.kv_heads) * shape.head_dim * lengths
     if not model.head.is_cuda:  # its attention keeps the weights
         numbers += 3 * shape.heads * lengths**2
     return shape.layers * numbers * model.head.element_size()
