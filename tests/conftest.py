@@ -220,6 +220,18 @@ def steps_of(folder):
     return [line for line in log_of(folder) if "loss" in line]
 
 
+def events_of(folder):
+    """Each tag's (step, number) pairs, as they lie in the event files: nothing is purged or sampled."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    found = {}
+    for path in sorted(Path(folder, "tensorboard").iterdir()):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found
+
+
 def write_splits(folder, **splits):
     """A folder with a JSON Lines file for each split's records."""
     Path(folder).mkdir()

@@ -18,6 +18,7 @@ from conftest import (
     SMALL,
     SMOL,
     error_of,
+    events_of,
     launch,
     predictions_of,
     results_of,
@@ -294,7 +295,7 @@ def test_running_out_of_memory_names_the_flag():
 
 
 def test_matmul_needs_none_of_the_optional_packages(monkeypatch, capsys):
-    for name in "matplotlib", "matplotlib.figure", "rouge_score", "openai":
+    for name in "matplotlib", "matplotlib.figure", "rouge_score", "openai", "tensorboard", "torch.utils.tensorboard":
         monkeypatch.setitem(sys.modules, name, None)
     folder = train("codi", *QUICK)
     assert results_of(folder)["n"] == 8
@@ -348,6 +349,7 @@ def test_a_killed_worker_ends_the_job_and_it_resumes():
     assert process.returncode != 0
     assert not Path("run/results.json").exists()
 
-    run_script("train_icot.py", "--out", "run", "--resume", python=torchrun())
+    run_script("train_icot.py", "--out", "run", "--resume", "--tensorboard", python=torchrun())
     assert [line["step"] for line in steps_of("run")] == list(range(1, 101))
+    assert [step for step, _ in events_of("run")["stage"]] == list(range(1, 101))
     assert results_of("run")["n"] == 8

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Log:
         self.folder_at_start = folder.stat() if RANK == 0 else None
         self.terms: dict[str, Tensor] = {}  # of the step that is under way
         self.unread: list[UnreadStep] = []
+        self.copy: Callable[[dict], None] | None = None  # it is given each line too
 
     def add(self, terms: dict[str, Tensor]) -> None:
         """Count a micro-batch's loss terms towards this step's."""
@@ -59,6 +61,8 @@ class Log:
             self.check_folder()
             with writing(self.path), self.path.open("a") as file:
                 file.write(json.dumps(line) + "\n")
+            if self.copy:
+                self.copy(line)
 
     def check_folder(self) -> None:
         """If the run's folder is moved while it goes on, another run may take its name."""

@@ -14,7 +14,7 @@ from nanocot.runs.flags import Amount, Count, Positive, Share, bounded
 
 Precision = Literal["float32", "bfloat16"]
 WARM_UP_GOAL = 99.0
-MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch"}  # on --resume: none of them changes a loss
+MAY_CHANGE = {"out", "resume", "device", "micro_batch", "eval_batch", "tensorboard"}  # on --resume: no loss changes
 
 
 def from_data(otherwise: Any = None) -> Any:
@@ -113,6 +113,7 @@ class Settings(ModelSettings, DataSettings):
     valid_limit: Positive | None = None  # the same, for validation alone
     eval_batch: Positive = by_model(tiny=500, pretrained=64)  # rows decoded together
     out: str | None = None  # the run folder (a new one under runs/)
+    tensorboard: bool = False  # log to TensorBoard too, in the run folder
     resume: bool = False  # continue the run in --out, with the settings that it has
 
 

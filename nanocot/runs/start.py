@@ -18,7 +18,7 @@ from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.rows.limits import no_room, question_fits
 from nanocot.rows.task import Task
-from nanocot.runs import hardware, init_from, rows, seen
+from nanocot.runs import events, hardware, init_from, rows, seen
 from nanocot.runs.build import Extra, context_of, make_model, make_tokenizer, pin_base_model
 from nanocot.runs.folder import has_checkpoint, new_folder, refuse_if_finished, refuse_if_used
 from nanocot.runs.formats import FORMAT
@@ -66,6 +66,8 @@ def start(
         run = Run(solver, task, folder, digests["data_sha256"])
         held.callback(run.close)
         open_run(run, name, digests, all_test_rows)
+        if config.tensorboard and RANK == 0:
+            held.enter_context(events.copying(run.log))
         count = run.optimizer.gradient.numel()
         say(f"Training {count:,} weights of {config.model} for {config.steps:,} steps on {device}, in {folder}.")
         yield run
@@ -81,6 +83,8 @@ def check_folder(folder: Path, resume: bool) -> None:
 
 def check_before_loading(config: Settings, task: Task, thoughts: int, needs_chains: bool) -> None:
     """Cut the rows to size, and refuse whatever can be refused without a pretrained model's weights."""
+    if config.tensorboard:
+        events.refuse_without_tensorboard()
     if config.init_from and not config.resume:
         init_from.check_same_model(Path(config.init_from), config)
     made_on_demand = not isinstance(task.train, list)
