@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import regex
@@ -33,6 +34,13 @@ def score(predictions: Sequence[str], answers: Sequence[Answer], summaries: bool
     return {"n": len(answers)} | metric(predictions, answers)
 
 
+def scores_by_row(predictions: Sequence[str], answers: Sequence[Answer], summaries: bool) -> list[float]:
+    """From 0 to 1: what accuracy, or ROUGE-1, is the mean of."""
+    if summaries:
+        return rouge_by_row(predictions, answers, ["rouge1"])["rouge1"]
+    return [float(is_right(prediction, answer)) for prediction, answer in zip(predictions, answers, strict=True)]
+
+
 def references_of(answer: Answer) -> Sequence[str]:
     return [answer] if isinstance(answer, str) else answer
 
@@ -41,13 +49,16 @@ def exact_match(predictions: Sequence[str], answers: Sequence[Answer]) -> dict:
     right = 0
     unparsed = 0
     for prediction, answer in zip(predictions, answers, strict=True):
-        references = references_of(answer)
-        if any(same(prediction, reference) for reference in references):
+        if is_right(prediction, answer):
             right += 1
-        elif is_unparsed(prediction, references):
+        elif is_unparsed(prediction, references_of(answer)):
             unparsed += 1
     share = right / len(answers)
     return {"accuracy": 100 * share, "accuracy_interval": wilson_interval(share, len(answers)), "unparsed": unparsed}
+
+
+def is_right(prediction: str, answer: Answer) -> bool:
+    return any(same(prediction, reference) for reference in references_of(answer))
 
 
 def is_unparsed(prediction: str, references: Sequence[str]) -> bool:
@@ -77,27 +88,31 @@ def mean_and_interval(name: str, values: Sequence[float]) -> dict:
 
 
 def rouge(predictions: Sequence[str], answers: Sequence[Answer]) -> dict:
-    """The mean F of each type. With several references, each type takes its own best."""
+    """The mean F of each type."""
+    empty = [prediction for prediction in predictions if not prediction.strip()]
+    results = {"unparsed": len(empty)}
+    for name, values in rouge_by_row(predictions, answers, ROUGES).items():
+        results |= mean_and_interval(name, values)
+    return results
+
+
+def rouge_by_row(predictions: Sequence[str], answers: Sequence[Answer], names: list[str]) -> dict[str, list[float]]:
+    """Each row's F of those types. With several references, each type takes its own best."""
     from rouge_score.rouge_scorer import RougeScorer  # here, because it takes a second to import
 
-    latin_scorer = RougeScorer(ROUGES, use_stemmer=True)
-    any_script_scorer = RougeScorer(ROUGES, tokenizer=AnyScriptTokenizer())
+    latin_scorer = RougeScorer(names, tokenizer=LatinTokenizer())
+    any_script_scorer = RougeScorer(names, tokenizer=AnyScriptTokenizer())
 
     def compare(prediction: str, reference: str) -> dict:
         scorer = latin_scorer if is_latin_pair(prediction, reference) else any_script_scorer
         return scorer.score(without_blank_lines(reference), without_blank_lines(prediction))
 
-    best: dict[str, list[float]] = {name: [] for name in ROUGES}
+    best: dict[str, list[float]] = {name: [] for name in names}
     for prediction, answer in zip(predictions, answers, strict=True):
         comparisons = [compare(prediction, reference) for reference in references_of(answer)]
-        for name in ROUGES:
+        for name in names:
             best[name].append(max(scores[name].fmeasure for scores in comparisons))
-
-    empty = [prediction for prediction in predictions if not prediction.strip()]
-    results = {"unparsed": len(empty)}
-    for name in ROUGES:
-        results |= mean_and_interval(name, best[name])
-    return results
+    return best
 
 
 def is_latin_pair(prediction: str, reference: str) -> bool:
@@ -111,13 +126,24 @@ def is_mostly_latin(text: str) -> bool:
     return len(LATIN_LETTER.findall(text)) >= len(OTHER_LETTER.findall(text))
 
 
+class LatinTokenizer:
+    """rouge-score's own tokens, a word at a time."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return [token for word in text.split() for token in stemmed_tokens(word)]
+
+
+@lru_cache(maxsize=100_000)  # stemming takes most of ROUGE-1's time, and words recur
+def stemmed_tokens(word: str) -> list[str]:
+    from rouge_score.tokenizers import DefaultTokenizer
+
+    return DefaultTokenizer(use_stemmer=True).tokenize(word)
+
+
 class AnyScriptTokenizer:
     """rouge-score's tokens for Latin letters; elsewhere a word, or a character where words are not spaced."""
 
-    def __init__(self) -> None:
-        from rouge_score.tokenizers import DefaultTokenizer
-
-        self.latin = DefaultTokenizer(use_stemmer=True)
+    latin = LatinTokenizer()
 
     def tokenize(self, text: str) -> list[str]:
         visible = INVISIBLE.sub("", text)
