@@ -9,6 +9,11 @@ from tools import benchmark_meter as benchmark_meter
 from tools import benchmark_score as benchmark_score
 from tools import benchmark_steps as benchmark_steps
 from tools import benchmark_train as benchmark_train
+from tools import compare as compare
+from tools import compare_figure as compare_figure
+from tools import compare_groups as compare_groups
+from tools import compare_report as compare_report
+from tools import compare_runs as compare_runs
 from tools import export as export
 from tools import peer as peer
 from tools import pictures as pictures
