@@ -209,6 +209,13 @@ class Reader:
         _, folder, question = words
         assert self.run(words).strip() == nanocot.load(folder).output(question)
 
+    def compare(self, words):
+        _, *folders, _, out = words
+        assert self.run(words).startswith(Path(out, "compare.md").read_text("utf-8"))
+        table = Path(out, "compare.md").read_text("utf-8").splitlines()[2:]
+        for folder, line in zip(folders, table, strict=False):
+            assert f"| {results_of(folder)['accuracy']:.1f} " in line
+
     def export(self, words):
         _, folder, out = words
         self.run(words)
