@@ -68,6 +68,7 @@ SHAPES = {
     },
     "llama": GQA | {"head_dim": 16, "rope_parameters": LLAMA3, "tie_word_embeddings": True},
     "qwen2": GQA | {"tie_word_embeddings": False},
+    "qwen3": GQA | {"head_dim": 16, "tie_word_embeddings": True},
 }
 
 
@@ -217,6 +218,18 @@ def log_of(folder):
 def steps_of(folder):
     """The log without its validations."""
     return [line for line in log_of(folder) if "loss" in line]
+
+
+def events_of(folder):
+    """Each tag's (step, number) pairs, as they lie in the event files: nothing is purged or sampled."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    found = {}
+    for path in sorted(Path(folder, "tensorboard").iterdir()):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found
 
 
 def write_splits(folder, **splits):
