@@ -13,6 +13,7 @@ from nanocot import DataSettings, Example, Task, show_data
 from nanocot.models.hub import GPT2
 from nanocot.rows.downloads import cache, download
 from nanocot.rows.files import read_download
+from nanocot.rows.recipes import FIRST_PAPER, authors_recipe
 
 NAMES = ["gsm8k", "gsm8k-original"]
 
@@ -29,21 +30,7 @@ ORIGINAL_FILES = {
     "train.jsonl": (f"{ORIGINAL}/train.jsonl", "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"),
     "test.jsonl": (f"{ORIGINAL}/test.jsonl", "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"),
 }
-PAPER = {
-    # The paper's:
-    "lora_rank": 128,
-    "lora_alpha": 32,
-    "lora_dropout": 0.1,
-    "batch_size": 128,
-    # CODI's, on Llama:
-    "drop_last": "always",
-    "epochs": 10,
-    "lr": 8e-4,
-    "weight_decay": 0.1,
-    "clip": 2.0,
-    # Ours:
-    "evals": 20,
-}
+PAPER = FIRST_PAPER | {"drop_last": "always", "evals": 20}  # the first is CODI's, and the second ours
 
 
 def make_task(train: list[Example], valid: list[Example], test: list[Example], paper: bool) -> Task:
@@ -53,7 +40,7 @@ def make_task(train: list[Example], valid: list[Example], test: list[Example], p
     preset = dict(PAPER)
     if "model_written_by" in train[0].unused:  # the chain writer has left the last step out already
         del preset["drop_last"]
-    return Task(train, valid, test, defaults={"model": GPT2}, preset=preset)
+    return Task(train, valid, test, defaults={"model": GPT2}, preset=preset, recipe=authors_recipe)
 
 
 def load(config: DataSettings) -> Task:

@@ -14,15 +14,15 @@ Only the factors are stored. Text, products and chains are made when a row is as
 """
 
 import math
-import re
 import sys
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from nanocot import DataSettings, Example, InputError, Task, Tokenizer, say, show_data
 from nanocot.models.hub import GPT2
+from nanocot.rows import matrix_tokens
 from nanocot.rows.generated import (
     EMBEDDING_SIZE,
     HELD_OUT,
@@ -32,26 +32,14 @@ from nanocot.rows.generated import (
     most_training_rows,
     three_splits,
 )
+from nanocot.rows.matrix_tokens import matrix_text
+from nanocot.rows.recipes import FIRST_PAPER, authors_recipe
 
 TRAIN_SIZE = 400_000
 MOST_IN_A_QUESTION = 2**14  # entries
 MOST_UNSIGNED = 0.8  # the chance that an entry of the easiest rows loses its sign
-PAPER = {
-    # The paper's:
-    "model": GPT2,
-    "lora_rank": 128,
-    "lora_alpha": 32,
-    "lora_dropout": 0.1,
-    "batch_size": 128,
-    # CODI's and Coconut's:
-    "thoughts": 6,
-    "thoughts_per_step": 2,
-    # CODI's, on Llama:
-    "epochs": 10,
-    "lr": 8e-4,
-    "weight_decay": 0.1,
-    "clip": 2.0,
-}
+LEARNED = 95  # at the full learning rate, a chain that is learned hovers between 96 and 100
+PAPER = FIRST_PAPER | {"model": GPT2}
 
 
 @cache
@@ -63,10 +51,6 @@ def bracketings(factors: int) -> int:
 def label(start: int, stop: int) -> str:
     """The name of the product of factors start..stop-1. After Z come A1, B1, ..."""
     return "".join(chr(ord("A") + i % 26) + str(i // 26 or "") for i in range(start, stop))
-
-
-def text(matrix: np.ndarray) -> str:
-    return str(matrix.tolist()).replace(" ", "")
 
 
 def chain(factors: np.ndarray, rank: int) -> list[str]:
@@ -83,7 +67,7 @@ def chain(factors: np.ndarray, rank: int) -> list[str]:
             rank -= count
         left_rank, right_rank = divmod(rank, bracketings(stop - middle))
         product = multiply(start, middle, left_rank) @ multiply(middle, stop, right_rank)
-        steps.append(f"{label(start, stop)}={text(product)}")
+        steps.append(f"{label(start, stop)}={matrix_text(product)}")
         return product
 
     multiply(0, len(factors), rank)
@@ -93,11 +77,11 @@ def chain(factors: np.ndarray, rank: int) -> list[str]:
 def example(factors: np.ndarray) -> Example:
     """The row for [k, n, n] factors."""
     factors = factors.astype(object)  # Python's integers cannot overflow
-    question = " ".join(f"{label(i, i + 1)}={text(factor)}" for i, factor in enumerate(factors))
+    question = " ".join(f"{label(i, i + 1)}={matrix_text(factor)}" for i, factor in enumerate(factors))
     count = bracketings(len(factors))
     listed = min(count, sys.maxsize)  # no list is longer, so past k = 36 the chains are an evenly spaced choice
     chains = OnDemand(listed, lambda i: chain(factors, i * count // listed))
-    return Example(question, chains, text(reduce(np.matmul, factors)))
+    return Example(question, chains, matrix_text(reduce(np.matmul, factors)))
 
 
 def draw(k: int, n: int, max_entry: int, train_size: int | None) -> np.ndarray:
@@ -138,59 +122,68 @@ def check_size(entries: int, train_size: int) -> None:
         raise InputError(f"with this --k and --n, --train-size can be {most_rows:,} at most, and is {train_size:,}")
 
 
-def with_fewer_signs(factors: np.ndarray, held_out: set[bytes], ease: float, rng: np.random.Generator) -> np.ndarray:
-    """An easier question, from `ease` 0, the same, to 1. If that is a held-out one, the question stays as it was."""
+def with_fewer_signs(factors: np.ndarray, ease: float, rng: np.random.Generator) -> np.ndarray:
+    """An easier question, from `ease` 0, the same, to 1."""
     loses_sign = rng.random(factors.shape) < MOST_UNSIGNED * ease
-    easier = np.where(loses_sign, np.abs(factors), factors)
-    return factors if easier.tobytes() in held_out else easier
+    return np.where(loses_sign, np.abs(factors), factors)
 
 
-def tiny_budget(k: int) -> dict[str, Any]:
-    """Each further matrix adds five stages to a curriculum."""
-    if k <= 3:
-        return {"steps": 600, "easing": 0.3, "warm_up": 0.85}
-    return {"steps": 1000 * (k - 2), "easing": 0.15}
+def with_smaller_entries(factors: np.ndarray, max_entry: int, ease: float, rng: np.random.Generator) -> np.ndarray:
+    """The range grows, from -1..1 at `ease` 1 to the full one at 0. While it is -1..1, the signs come in."""
+    grown = max_entry * (1 - ease)
+    largest = min(1 + int(grown), max_entry)
+    wrapped = (factors.astype(np.int64) + largest) % (2 * largest + 1) - largest
+    return with_fewer_signs(wrapped.astype(factors.dtype), max(0, 1 - grown), rng)
+
+
+def largest_entry(factors: int, n: int, max_entry: int) -> int:
+    """In a product of so many."""
+    return n ** (factors - 1) * max_entry**factors
 
 
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
-    """One token for a label or a number, and none for brackets and commas.
-
-    Where products can pass 99, a number is its first digit and then a token for each further digit: -12 is -1 _2.
-    """
     k = config.k
-    n = config.n
-    largest = n ** (k - 1) * config.max_entry**k
-    by_digit = largest > 99
-    words = ["####", "<eos>"]
-    words += [label(start, stop) for start in range(k) for stop in range(start + 1, k + 1)]
-    if by_digit:
-        words += [str(first) for first in range(-9, 10)]
-        words += [f"_{further}" for further in range(10)]
-    else:
-        words += [str(number) for number in range(-largest, largest + 1)]
-    ids = {word: i for i, word in enumerate(words)}
+    spans = [(start, stop) for start in range(k) for stop in range(start + 1, k + 1)]
+    bounds = {label(start, stop): largest_entry(stop - start, config.n, config.max_entry) for start, stop in spans}
+    known = f"MATMUL up to k={k} and entries to {config.max_entry}"
+    if getattr(config, "spelling", None) == "fixed":
+        return matrix_tokens.fixed(bounds, config.n, known)
+    return matrix_tokens.usual(list(bounds), config.n, max(bounds.values()), known)
 
-    @lru_cache(maxsize=2**13)  # steps and answers repeat
-    def encode(string: str) -> list[int]:
-        if by_digit:
-            string = re.sub(r"\b\d+", lambda number: " _".join(number[0]), string)
-        try:
-            return [ids[word] for word in re.findall(r"[^][,=\s]+", string)]
-        except KeyError as error:
-            known = f"MATMUL up to k={k} and entries to {config.max_entry}"
-            raise InputError(f"this model knows {known}, not {error}") from None
 
-    def as_matrix(numbers: re.Match) -> str:
-        entries = [int(number) for number in numbers[0].split()]
-        return text(np.array(entries, object).reshape(n, n))
+def chain_length(config: DataSettings, max_entry: int, spelling: str) -> int:
+    """In the tiny model's tokens, if no number takes more than it must: a label and a matrix for each step."""
+    tokens = 0
+    for factors in range(2, max(config.k, 3)):
+        width = matrix_tokens.width_for(largest_entry(factors, config.n, max_entry)) if spelling == "fixed" else 1
+        tokens += 1 + config.n**2 * width
+    return tokens
 
-    def decode(tokens: list[int]) -> str:
-        spaced = " ".join(words[token] for token in tokens).replace(" _", "")
-        numbers_of_one_matrix = rf"(?<!\S)-?\d+(?: -?\d+){{{n * n - 1}}}(?!\S)"
-        bracketed = re.sub(numbers_of_one_matrix, as_matrix, spaced)
-        return re.sub(r"(?<=\w) (?=\[)", "=", bracketed)  # between a label and its matrix
 
-    return Tokenizer(lambda string: list(encode(string)), decode, len(words), sep=0, eos=1)
+def small_entry_recipe(k: int) -> dict[str, Any]:
+    """Each further matrix adds five stages to a curriculum."""
+    if k <= 3:
+        return {"steps": 600, "easing": 0.3, "warm_up": 0.85, "warm_up_goal": LEARNED}
+    return {"steps": 1000 * (k - 2), "easing": 0.15, "warm_up_goal": LEARNED}
+
+
+def large_entry_recipe(k: int) -> dict[str, Any]:
+    """A digit depends on a dozen others, which takes heads. The last errors go only as the learning rate falls."""
+    return {
+        "layers": 3,
+        "width": 96,
+        "heads": 12,
+        "steps": 8000 * max(k - 2, 1),
+        "easing": 0.15,
+        "lr": 5e-3,
+        "muon_lr": 0.02,
+        "weight_decay": 0.03,
+        "muon_decay": 0.03,
+        "decay_share": 0.7,
+        "warm_up_goal": 35,
+        "warm_up": 0.45,
+        "valid_limit": 250,
+    }
 
 
 def load(config: DataSettings) -> Task:
@@ -202,27 +195,44 @@ def load(config: DataSettings) -> Task:
     held_out = {question.tobytes() for question in factors[: 2 * HELD_OUT]}
 
     def easier_row(i: int, ease: float, rng: np.random.Generator) -> Example:
-        return example(with_fewer_signs(factors[2 * HELD_OUT + i], held_out, ease, rng))
+        """If the easier question is a held-out one, the row stays as it was."""
+        plain = factors[2 * HELD_OUT + i]
+        if max_entry == 1:
+            easier = with_fewer_signs(plain, ease, rng)
+        else:
+            easier = with_smaller_entries(plain, max_entry, ease, rng)
+        return example(plain if easier.tobytes() in held_out else easier)
 
+    task = Task(train, valid, test, defaults=defaults_of(config, max_entry), easier_row=easier_row)
+    if config.preset:
+        task.preset = PAPER
+        task.recipe = authors_recipe
+    if is_tiny_recipe(config) and max_entry == 1 and config.k <= 3:
+        # Each token that Implicit CoT removes moves the others, which are then learned anew.
+        task.defaults_by_method["icot"] = {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
+    return task
+
+
+def defaults_of(config: DataSettings, max_entry: int) -> dict[str, Any]:
+    has_large_entries = max_entry > 1 and is_tiny_recipe(config)
+    spelling = getattr(config, "spelling", None) or ("fixed" if has_large_entries else "usual")
     chain_steps = max(config.k - 2, 1)
-    chain_tokens = chain_steps * (1 + config.n**2)  # a label and its matrix, for the tiny model
+    chain_tokens = chain_length(config, max_entry, spelling)
     defaults = {
         "model": "tiny",
         "max_entry": max_entry,
+        "spelling": spelling,
         "thoughts": chain_tokens - 1,  # with CODI's <bot>, just the places of the chain's tokens
     }
     defaults |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=config.n**2)
-    if is_tiny_recipe(config):
-        defaults |= tiny_budget(config.k)
-        defaults["warm_up_goal"] = 95  # at the full learning rate, a chain that is learned hovers between 96 and 100
-        if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
-            defaults |= {"stage_rate": 0.35, "final_share": 0.1, "thought_scale": EMBEDDING_SIZE}
-        is_implicit_cot = hasattr(config, "smoothing")
-        if is_implicit_cot and config.k <= 3:  # each token that goes moves the others, which are learned anew
-            defaults |= {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
-        defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
-    preset = PAPER if config.preset else {}
-    return Task(train, valid, test, defaults=defaults, preset=preset, easier_row=easier_row)
+    if not is_tiny_recipe(config):
+        return defaults
+
+    if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
+        final_share = 0.4 if has_large_entries else 0.1
+        defaults |= {"stage_rate": 0.35, "final_share": final_share, "thought_scale": EMBEDDING_SIZE}
+    defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
+    return defaults | (large_entry_recipe(config.k) if has_large_entries else small_entry_recipe(config.k))
 
 
 if __name__ == "__main__":

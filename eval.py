@@ -2,9 +2,11 @@
 
 python eval.py RUN                                         # the run's own test rows
 python eval.py RUN --data PATH --out DIR                   # a folder's test file, or every row of one file
+python eval.py RUN --thoughts 2                            # with other thoughts than in training; or --write-chain
+python eval.py RUN --samples 16 --temperature 1            # also pass@16, and the majority's accuracy
 python eval.py --predictions FILE --data PATH --out DIR    # any system's answers, one per line
 
-The data flags choose the rows to score. With a run, those that are not given are the run's own.
+The data flags, such as --k, choose the rows to score. With a run, those that are not given are the run's own.
 """
 
 import math
@@ -12,31 +14,48 @@ import statistics
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
-from nanocot import Batch, DataSettings, Example, InputError, Positive, Run, Settings, command, encode, say
+from nanocot import (
+    Amount,
+    Batch,
+    Count,
+    DataSettings,
+    Example,
+    InputError,
+    Positive,
+    Run,
+    Settings,
+    bounded,
+    command,
+    encode,
+    say,
+)
 from nanocot.loss import answer_loss, chain_loss
 from nanocot.model import State, Transformer
 from nanocot.process import RANK, gather, join
 from nanocot.rows.files import read_predictions
 from nanocot.rows.limits import count_shortened, question_fits, with_room_for_answers, with_room_for_chains
-from nanocot.runs import seen
+from nanocot.runs import seen, variations
 from nanocot.runs.curves import plot_curves
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.folder import read_config, training_record
 from nanocot.runs.lock import locked
+from nanocot.runs.norms import ThoughtNorms
 from nanocot.runs.run import Validation
-from nanocot.runs.scored_rows import other_data, own_test_rows, rows_to_score
+from nanocot.runs.scored_rows import check_new_rows, other_data, own_test_rows, rows_to_score
 from nanocot.runs.settings import Precision, model_or_path
 from nanocot.runs.solver import Solver, load_solver
 from nanocot.runs.stored import stored_settings
 from nanocot.scores import metrics, report
+from nanocot.scores.sampling import Sampler, Sampling
 
 NOT_DECODED = {"prediction": "", "output": "", "output_tokens": 0, "passes": 0, "cut": False, "too_long": True}
 
@@ -49,15 +68,33 @@ def is_at_answer(model: Transformer, state: State) -> bool:
 
 
 @torch.no_grad()
-def answer(solver: Solver, batch: Batch) -> list[dict]:
-    """Let the method do what it does after the question, then write until <eos>."""
+def answer(solver: Solver, batch: Batch, sampling: Sampling | None = None) -> list[dict]:
+    """Let the method do what it does after the question, then write until <eos>: greedily, and for any samples."""
+    state = solver.reason(solver.model, batch.question, solver.config)
+    at_answer = is_at_answer(solver.model, state)
+    records = write(solver, state, at_answer)
+    if not sampling:
+        return records
+
+    # Every sample starts from the same state. So a method that thinks has one trajectory, however many are drawn.
+    wanted = [(row, number) for row in range(len(batch)) for number in range(sampling.samples)]
+    for first in range(0, len(wanted), solver.config.eval_batch):
+        rows, numbers = zip(*wanted[first : first + solver.config.eval_batch], strict=True)
+        sampler = Sampler(sampling, [batch.question[row] for row in rows], numbers)
+        copies = state.of_rows(np.array(rows))
+        for row, sample in zip(rows, write(solver, copies, at_answer, sampler), strict=True):
+            records[row].setdefault("samples", []).append({key: sample[key] for key in ("chain", "prediction")})
+    return records
+
+
+def write(solver: Solver, state: State, at_answer: bool, sampler: Sampler | None = None) -> list[dict]:
+    """A record of what the model writes after `state`, for each row."""
     model = solver.model
-    state = solver.reason(model, batch.question, solver.config)
-    at_answer = is_at_answer(model, state)
+    decode = solver.tokenizer.decode
     limit = solver.limits.answer if at_answer else solver.limits.chain + solver.limits.answer
 
     records = []
-    for output in model.generate(state, limit):
+    for output in model.generate(state, limit, sampler):
         finished = output[-1] == model.eos
         tokens = output[:-1] if finished else output
         if at_answer:
@@ -68,13 +105,15 @@ def answer(solver: Solver, batch: Batch) -> list[dict]:
             start = len(output)
         counts = finished or solver.summaries  # half a summary is worth something; half a number is no answer
         record = {
-            "prediction": solver.tokenizer.decode(tokens[start:]).strip() if counts else "",
-            "output": solver.tokenizer.decode(tokens).strip(),
+            "prediction": decode(tokens[start:]).strip() if counts else "",
+            "output": decode(tokens).strip(),
             "output_tokens": len(output),
             "passes": state.passes + start,  # from the question's pass to the answer's first token
             "cut": not finished,
             "too_long": False,
         }
+        if sampler:
+            record["chain"] = decode([token for token in tokens[:start] if token != model.sep]).strip()
         records.append(record)
     return records
 
@@ -84,14 +123,14 @@ def can_be_read(solver: Solver, row: Example) -> bool:
     return solver.summaries or question_fits(row, solver.tokenizer, solver.limits.row)
 
 
-def predict(solver: Solver, rows: Sequence[Example]) -> list[dict]:
+def predict(solver: Solver, rows: Sequence[Example], sampling: Sampling | None = None) -> list[dict]:
     """A record for each row, in order. Rows of like length are decoded together, and the processes share them."""
     readable = [i for i, row in enumerate(rows) if can_be_read(solver, row)]
     batch = encode([rows[i] for i in readable], solver.tokenizer, solver.limits)
     parts = list(batch.parts(solver.config.eval_batch))
     own: dict[int, dict] = {}
     for part in tqdm(parts, "decoding", leave=False, delay=2, disable=RANK > 0 or None):
-        for i, outcome in zip(part.rows, answer(solver, part), strict=True):
+        for i, outcome in zip(part.rows, answer(solver, part, sampling), strict=True):
             own[readable[i]] = outcome
 
     outcomes: dict[int, dict] = {}
@@ -128,12 +167,12 @@ def held_out_loss(solver: Solver, rows: Sequence[Example]) -> float:
     return sum(gather(total))
 
 
-def evaluate(solver: Solver, rows: Sequence[Example]) -> tuple[list[dict], dict]:
+def evaluate(solver: Solver, rows: Sequence[Example], sampling: Sampling | None = None) -> tuple[list[dict], dict]:
     """Predictions, and what they cost. Throughput is in batches; latency is the median of five rows, each alone."""
     solver = replace(solver, limits=with_room_for_answers(solver.limits, rows, solver.tokenizer))
     readable = [row for row in rows if can_be_read(solver, row)]
     started = time.perf_counter()
-    records = predict(solver, rows)
+    records = predict(solver, rows, sampling)
     seconds = time.perf_counter() - started
     if not readable:
         return records, {}
@@ -166,12 +205,13 @@ def validate(run: Run) -> Validation:
     """Score the validation rows as at inference, through the script's `reason`, and log it."""
     solver = run.solver.for_inference()
     step = run.progress.step
-    loss = held_out_loss(solver, run.task.valid)
+    norms = ThoughtNorms(solver.model)
+    loss = held_out_loss(solver.watched(change=norms.add), run.task.valid)
     if not math.isfinite(loss):
         raise InputError(f"the validation loss is NaN at step {step}. The last good checkpoint is in {run.folder}")
     validation = Validation(score(solver, run.task.valid), loss)
 
-    run.log.write({"step": step, "valid": {solver.metric: validation.score, "loss": loss}})
+    run.log.write({"step": step, "valid": {solver.metric: validation.score, "loss": loss}, "norms": norms.means()})
     remark = "   (in the CoT warm-up)" if run.warming_up else ""
     say(f"step {step:>6,}   validation {solver.metric} {validation.score:6.2f}   loss {loss:.4f}{remark}")
     return validation
@@ -201,11 +241,33 @@ class Options:
     predictions: Path | None = None  # score this file's lines in place of a run
     model: Annotated[str, model_or_path] | None = None  # the new place of the run's base model, if it has moved
     out: Path | None = None  # write results.json and predictions.jsonl into this folder
+    thoughts: Count | None = None  # reason with so many thoughts (the run's)
+    write_chain: bool = False  # write the chain out, as the run's teacher or first stage does
+    samples: Annotated[int, bounded(int, 1, 10_001)] | None = None  # draw so many for each question
+    temperature: Amount | None = None  # of the samples (1)
+    seed: Annotated[int, bounded(int, 0, 2**31)] | None = None  # of the samples (0)
     bertscore: bool = False  # add BERTScore; downloads roberta-large, 1.4 GB
     eval_limit: Positive | None = None  # score only so many rows
     eval_batch: Positive | None = None  # rows decoded together (the run's)
     precision: Precision | None = None  # (the run's)
     device: str = "auto"  # cpu, cuda or mps; auto is cuda if there is one, else cpu
+
+    @property
+    def sampling(self) -> Sampling | None:
+        if not self.samples:
+            return None
+        temperature = 1.0 if self.temperature is None else self.temperature
+        return Sampling(self.samples, temperature, self.seed or 0)
+
+    @property
+    def asked(self) -> dict:
+        """What results.json says of a run that was not scored in the way that it was trained."""
+        asked: dict = asdict(self.sampling) if self.sampling else {}
+        if self.thoughts is not None:
+            asked["thoughts"] = self.thoughts
+        if self.write_chain:
+            asked["write_chain"] = True
+        return asked
 
 
 Scored = tuple[list[dict], dict, str | None]  # the predictions, their costs, and the baseline's guess
@@ -216,8 +278,11 @@ def score_run(folder: Path, options: Options, data_flags: dict, device: torch.de
     own_settings = stored_settings(Settings, folder)
     if data_flags:
         rows, guess = rows_to_score(other_data(own_settings, data_flags))
+        check_new_rows(rows, folder, own_settings, data_flags)
     else:
         rows, guess = own_test_rows(folder)
+    if options.samples and guess is None:
+        raise InputError("--samples counts right answers and votes, and summaries have neither")
     if options.eval_limit and options.eval_limit > len(rows) and not data_flags:
         say(f"The run stored {len(rows):,} test rows. For more, name its data with --data.")
     rows = rows[: options.eval_limit]
@@ -226,13 +291,17 @@ def score_run(folder: Path, options: Options, data_flags: dict, device: torch.de
     changes = {name: value for name, value in wanted.items() if value}
     solver = load_solver(folder, device, options.model, **changes).for_inference()
     solver.summaries = guess is None
+    if options.thoughts is not None:
+        solver = variations.with_thoughts(solver, options.thoughts)
+    if options.write_chain:
+        solver = variations.writing_its_chain(solver, folder)
     if data_flags:
         solver.limits = with_room_for_chains(solver.limits, rows, solver.tokenizer, solver.summaries)
     if solver.summaries:
         count_shortened("test", rows, solver.tokenizer, solver.limits)
-    records, costs = evaluate(solver, rows)
+    records, costs = evaluate(solver, rows, options.sampling)
     overlap = {"trained_on": len(seen.trained_on(rows, folder))}
-    return records, costs | training_record(folder) | overlap, guess
+    return records, costs | training_record(folder) | overlap | options.asked, guess
 
 
 def score_file(path: Path, options: Options, data_flags: dict) -> Scored:
@@ -279,6 +348,12 @@ def main(argv: list[str] | None = None) -> None:
 
     if bool(folder) == bool(options.predictions) or (options.predictions and "data" not in data_flags):
         parser.error("give a run folder, or else --predictions and --data")
+    if options.predictions and options.asked:
+        parser.error("--thoughts, --write-chain and --samples need a run")
+    if options.write_chain and options.thoughts is not None:
+        parser.error("give either --thoughts or --write-chain")
+    if not options.samples and given.keys() & {"temperature", "seed"}:
+        parser.error("--temperature and --seed are for --samples")
     if options.out and options.out.is_file():
         raise InputError(f"--out {options.out} is a file, and results need a folder")
     with locked(options.out) if options.out else nullcontext():

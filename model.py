@@ -27,6 +27,7 @@ from torch import Tensor, nn
 Tokens = list[list[int]]  # token ids, a list for each row
 Piece = Tokens | int | Tensor  # a list of tokens for each row, one token for all rows, or vectors
 Cache = list[Tensor]  # one layer's keys and values, each [B, kv_heads, S, head_dim]
+Sampler = Callable[[Tensor, np.ndarray], Tensor]  # from logits, and the rows that they belong to, a token for each
 
 # Markers are read and never written. They have a small table of their own, so a pretrained embedding stays as it is.
 BOT = -1  # begin of thoughts
@@ -171,8 +172,11 @@ class Transformer(nn.Module):
         return to_device(np.asarray(ids, np.int64), self.head.device)
 
     @torch.no_grad()
-    def generate(self, state: State, limit: int | np.ndarray) -> Tokens:
-        """Continue each row greedily, up to and including `eos`, or for `limit` tokens, or to the context's end."""
+    def generate(self, state: State, limit: int | np.ndarray, sampler: Sampler | None = None) -> Tokens:
+        """Continue each row, up to and including `eos`, or for `limit` tokens, or to the context's end.
+
+        Without a sampler it is greedy: each token is the likeliest one.
+        """
         outputs: Tokens = [[] for _ in state.tokens]
         limits = np.minimum(limit, self.config.context + 1 - state.lengths)
         owners = np.arange(len(outputs))  # the output that each row of `state` writes
@@ -180,8 +184,9 @@ class Transformer(nn.Module):
         while True:
             rows = np.flatnonzero(writing)
             hidden = state.at(rows, back=np.zeros_like(rows))
-            chosen = self.logits(hidden).max(-1).indices.tolist()
-            for row, token in zip(rows, chosen, strict=True):
+            logits = self.logits(hidden)
+            chosen = sampler(logits, owners[rows]) if sampler else logits.max(-1).indices
+            for row, token in zip(rows, chosen.tolist(), strict=True):
                 owner = owners[row]
                 outputs[owner].append(token)
                 writing[row] = token != self.eos and len(outputs[owner]) < limits[owner]

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 from nanocot import lora, train_codi, train_cot
 from nanocot.loss import total
 from nanocot.model import Kernels, Linear, Questions
-from nanocot.models import kernels, products
+from nanocot.models import kernels, packing, products
 from nanocot.models.growing import append
 from nanocot.process import InputError
-from nanocot.runs import hardware
+from nanocot.runs import build, hardware
 from nanocot.tools import benchmark_meter
 
 
@@ -49,6 +49,31 @@ def test_the_fast_kernels_give_the_plain_ones_gradients(pair, name, with_lora, m
             weight.data.add_(torch.randn_like(weight), alpha=0.03)
         expected = loss_and_gradients(with_plain_kernels(model), name, whole_questions)
         assert_close(loss_and_gradients(model, name, batch), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_merging_in_bfloat16_keeps_a_correction_that_rounding_would_lose():
+    layer = lora.LoRA(Linear(400, 400).bfloat16(), rank=1, alpha=1, dropout=0)
+    torch.nn.init.ones_(layer.a)
+    torch.nn.init.constant_(layer.b, 1e-5)  # a twentieth of the gap between the larger weights
+    merged = layer.merged().weight
+    assert (merged.float() - layer.base.weight.float()).mean().item() == pytest.approx(1e-5, rel=0.05)
+    assert torch.equal(layer.merged().weight, merged)
+
+
+def test_a_packed_model_computes_what_the_merged_one_does_and_leaves_the_first_to_train(pair):
+    model, _ = pair
+    lora.attach(model, 3, 5, 0.0)
+    build.freeze_in_bfloat16(model)
+    model.autocast = True
+    packed = lora.merged(model)
+    packing.pack(packed)
+    assert packed.head.is_mkldnn == products.ONEDNN_BFLOAT16
+
+    rows = [list(range(100)), list(range(200))]  # long enough for oneDNN to add the biases
+    with torch.no_grad():
+        assert_close(packed.logits(packed.read(rows).last), model.logits(model.read(rows).last), atol=0.15, rtol=0.05)
+    model.logits(model.read(rows).last).sum().backward()
+    assert model.blocks[0].up.b.grad.any()
 
 
 @pytest.mark.parametrize("rows", [7, products.FEW_ROWS])

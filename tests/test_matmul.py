@@ -6,9 +6,9 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from conftest import run_script
+from conftest import QUICK, SMALL, predictions_of, run_script, settings_of, train
 
-from nanocot import DataSettings, InputError, data_matmul, encode
+from nanocot import DataSettings, InputError, Settings, data_matmul, encode, load
 from nanocot.rows import files
 from nanocot.rows.batches import rows_of_step
 from nanocot.rows.limits import Limits
@@ -94,6 +94,52 @@ def test_the_tiny_tokenizer_puts_brackets_back(k, n, max_entry):
         assert isinstance(parse(words.decode(words.encode("1 " * count))), str)
 
 
+@pytest.mark.parametrize("k, n, max_entry", [(3, 2, 9), (4, 2, 9), (3, 3, 2), (3, 2, 250), (12, 2, 9)])
+def test_the_fixed_spelling_gives_all_rows_one_length_and_their_numbers_back(k, n, max_entry):
+    task = task_of(k=k, n=n, max_entry=max_entry, train_size=30)
+    words = data_matmul.tiny_tokenizer(Settings(k=k, n=n, max_entry=max_entry, spelling="fixed"))
+    extremes = [data_matmul.example(np.full((k, n, n), max_entry) * sign) for sign in (1, -1)]
+    rows = [*task.train, *extremes]
+    for row in rows:
+        for text in row.question, row.answer, " ".join(row.chains[-1]):
+            assert words.decode(words.encode(text)) == text
+    batch = encode(rows, words, Limits(9999, 9999, 9999, 9999))
+    assert {len(chain) for chain in batch.chain} == {task.defaults["stages"]}
+    assert len({len(answer) for answer in batch.answer}) == 1
+    assert isinstance(parse(words.decode(batch.answer[0][2:])), str)  # with a digit missing, it is no matrix
+    with pytest.raises(InputError, match="this model knows"):
+        words.encode(f"A=[[{max_entry + 1}]]")
+
+
+def test_the_fixed_spelling_has_units_first_and_no_sign():
+    words = data_matmul.tiny_tokenizer(Settings(k=3, max_entry=9, spelling="fixed"))
+    spelled = [words.decode([token]) for token in words.encode("AB=[[17,-3],[0,-120]]")]
+    assert " ".join(spelled) == "AB -3 2 0 -3 0 0 0 0 0 0 -2 -1"
+
+
+def test_the_range_of_large_entries_grows_and_no_held_out_question_is_made():
+    task = task_of(k=2, max_entry=2, train_size=3000)
+    held_out = {row.question for row in [*task.valid, *task.test]}
+    rng = np.random.default_rng(0)
+    assert held_out.isdisjoint(task.easier_row(i, 0.6, rng).question for i in range(3000))
+
+    task = task_of(max_entry=9, train_size=50)
+    for ease, largest in (1, 1), (0.5, 5), (0.01, 9):
+        rows = [task.easier_row(i, ease, rng) for i in range(50)]
+        assert np.abs([list(matrices(row.question).values()) for row in rows]).max() == largest
+
+
+@pytest.mark.usefixtures("no_curves")
+def test_a_run_that_stored_no_spelling_keeps_the_usual_one():
+    folder = train("cot", "--max-entry", 9, "--spelling", "usual", *QUICK, *SMALL)
+    config = json.loads((folder / "config.json").read_text())
+    del config["settings"]["spelling"]
+    (folder / "config.json").write_text(json.dumps(config))
+    record = predictions_of(folder)[0]
+    assert load(folder).output(record["question"]).startswith(record["output"])
+    assert settings_of(train("cot", "--max-entry", 9, "--init-from", folder, *QUICK, out="next"))["spelling"] == "usual"
+
+
 def test_an_epoch_sees_each_row_once_and_draws_chains_evenly():
     rows = task_of(k=4, train_size=1001).train
     order = [i for step in range(16) for i in rows_of_step(len(rows), 64, 0, step)]
@@ -110,7 +156,7 @@ def test_an_epoch_sees_each_row_once_and_draws_chains_evenly():
 @pytest.mark.slow
 def test_written_rows_are_valid_data(tmp_path):
     run_script("data_matmul.py", "--k", 4, "--train-size", 20, "--out", "rows")
-    train, _ = files.read(tmp_path / "rows" / "train.jsonl")
+    written, _ = files.read(tmp_path / "rows" / "train.jsonl")
     test, _ = files.read(tmp_path / "rows" / "test.jsonl")
     assert len(test) == 1000
-    assert train[5].chains == list(task_of(k=4, train_size=20).train[5].chains)
+    assert written[5].chains == list(task_of(k=4, train_size=20).train[5].chains)

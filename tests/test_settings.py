@@ -135,6 +135,23 @@ def test_steps_and_epochs_are_one_setting(flags, preset, script_field, defaults)
     assert (config.steps or config.epochs) == 2
 
 
+@pytest.mark.parametrize(
+    "method, flags, expected",
+    [
+        ("codi", "", {"lr": 3e-3, "epochs": 40, "weight": 1, "align": "codi", "thoughts": 6, "clip": 2}),
+        ("codi", "--model meta-llama/Llama-3.2-1B-Instruct", {"lr": 8e-4, "epochs": 10, "weight": 20}),
+        ("distill", "--model meta-llama/Llama-3.2-1B-Instruct", {"lr": 8e-4, "weight": 1, "align": "l2"}),
+        ("coconut", "--k 5", {"stages": 3, "thoughts_per_step": 2, "epochs": 15, "final_share": 0.2}),
+        ("coconut", "--k 3 --lora-rank 0", {"lr": 1e-4, "stages": 1, "epochs": 9, "final_share": 1 / 3}),
+    ],
+)
+def test_the_papers_preset_gives_each_method_and_model_its_authors_values(method, flags, expected):
+    script = SCRIPTS[method]
+    words = ["--preset", "paper", "--train-size", "10", *flags.split()]
+    config, _ = parse(script.__file__, None, script.Config, words)
+    assert vars(config).items() >= expected.items()
+
+
 def test_flags_win_over_the_papers_preset(small_gpt2):
     folder = train("codi", "--preset", "paper", "--model", small_gpt2, *QUICK, "--lora-rank", 2, "--eval-limit", 1)
     expected = {"lora_rank": 2, "lora_dropout": 0.1, "max_entry": 9, "steps": 6, "thoughts": 6}

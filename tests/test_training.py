@@ -32,7 +32,7 @@ from conftest import (
 from torch.testing import assert_close
 
 from nanocot import eval as evaluation
-from nanocot import lora, train_codi, train_cot
+from nanocot import train_codi, train_cot
 from nanocot.runs.folder import chosen_weights, read_checkpoint
 from nanocot.runs.solver import load_solver
 from nanocot.storage import atomic, write_json
@@ -250,8 +250,9 @@ def test_bfloat16_keeps_what_trains_in_float32(small_gpt2):
     assert steps_of(low)[-1]["loss"] == pytest.approx(steps_of(full)[-1]["loss"], rel=0.03)
     assert steps_of(low)[-1]["loss"] != steps_of(full)[-1]["loss"]
 
-    model = load_solver(low, torch.device("cpu")).model  # and what is scored is what was trained, unrounded
-    assert torch.equal(lora.merged(model).read([[1, 2, 3]]).last, model.read([[1, 2, 3]]).last)
+    solver = load_solver(low, torch.device("cpu"))  # and what is scored is what was trained, but for rounding
+    scored = solver.for_inference().model.read([[1, 2, 3]]).last
+    assert torch.allclose(scored, solver.model.read([[1, 2, 3]]).last, atol=0.1)
 
 
 @without_curves

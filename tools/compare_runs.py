@@ -136,7 +136,9 @@ def recipe_of(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
 
 
 def as_text(value: object) -> str:
-    """A default of 32 and a flag's 32.0 are the same."""
+    """A default of 32 and a flag's 32.0 are the same. A vocabulary is too long to show."""
+    if isinstance(value, list):
+        return short_hash(value)
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

@@ -32,7 +32,7 @@ def without_free_flags(words: list[str]) -> list[str]:
     kept = []
     for previous, word in pairwise(["", *words]):
         is_free = word.partition("=")[0] in free
-        is_value_of_free = previous in free
+        is_value_of_free = previous in free and not word.startswith("--")
         if not is_free and not is_value_of_free:
             kept.append(word)
     return kept

@@ -11,7 +11,7 @@ from nanocot.models.products import ONEDNN_BFLOAT16, onednn_linear
 
 
 def pack(model: Transformer) -> None:
-    """In place, on a model from `lora.merged`, whose layers are its own. The weights that it shares stay as they are."""
+    """In place, on a model from `lora.merged`, whose layers are its own. Weights that it shares are untouched."""
     if not (ONEDNN_BFLOAT16 and model.head.is_cpu and model.head.dtype == torch.bfloat16):
         return
     for block in model.blocks:

@@ -149,7 +149,9 @@ def bias_is_costly(x: Tensor, bias: Tensor | None) -> bool:
     return is_long and ONEDNN_BFLOAT16 and x.is_cpu and x.dtype == torch.bfloat16
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none", variant: str = "") -> Tensor:
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none", variant: str = ""
+) -> Tensor:
     """Through the operator that torch.compile uses. It has no gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], variant)
 

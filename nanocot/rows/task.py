@@ -23,6 +23,8 @@ class Task:
     preset: dict[str, Any] = field(default_factory=dict)  # those that --preset asked for: only a flag overrules them
     # For --easing: an easier form of training row i, at an ease from 0 to 1. It must never be a held-out question.
     easier_row: Callable[[int, float, np.random.Generator], Example] | None = None
+    defaults_by_method: dict[str, dict[str, Any]] = field(default_factory=dict)  # exceptions; "icot" for train_icot.py
+    recipe: Callable[[str, dict[str, Any]], dict[str, Any]] | None = None  # more of the preset, by method and settings
 
     def __post_init__(self) -> None:
         """No held-out question is trained on, and no test question chooses weights, whatever its case and spacing."""

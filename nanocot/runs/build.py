@@ -12,6 +12,7 @@ from nanocot.models.kernels import FAST
 from nanocot.process import InputError
 from nanocot.rows.generated import EMBEDDING_SIZE
 from nanocot.rows.tokenizer import Tokenizer, of_bytes
+from nanocot.rows.words import of_words
 from nanocot.runs.settings import Settings
 
 Extra = Callable[[int], dict[str, nn.Module]]  # a script's own: the modules that it adds to a model of some width
@@ -51,15 +52,19 @@ def context_of(config: Settings) -> int:
 
 
 def make_tokenizer(config: Settings) -> Tokenizer:
-    """A pretrained model's own. The tiny model reads bytes, unless its data file has a `tiny_tokenizer`."""
+    """A pretrained model's own. The tiny model has its data file's, or else the run's words, or else bytes."""
     if config.model != "tiny":
         context_of(config)  # refuse an architecture before downloading more
         return vocabulary.of_model(base_model(config))
+    of_the_data = own_tiny_tokenizer(config)
+    if of_the_data:
+        return of_the_data(config)
+    return of_bytes() if config.words is None else of_words(config.words)
+
+
+def own_tiny_tokenizer(config: Settings) -> Callable[[Settings], Tokenizer] | None:
     data_file = lookup.data_sets().get(config.data)
-    module = lookup.module_of(data_file) if data_file else None
-    if module and hasattr(module, "tiny_tokenizer"):
-        return module.tiny_tokenizer(config)
-    return of_bytes()
+    return getattr(lookup.module_of(data_file), "tiny_tokenizer", None) if data_file else None
 
 
 def make_model(config: Settings, tokenizer: Tokenizer, extra: Extra | None, device: torch.device) -> Transformer:

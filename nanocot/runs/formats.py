@@ -19,6 +19,9 @@ def first_fault(config: dict) -> str | None:
         return "limits"
     if not isinstance(config["settings"].get("model"), str):
         return "settings"
+    words = config["settings"].get("words") or []
+    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        return "words"
     return None
 
 

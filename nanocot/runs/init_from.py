@@ -12,7 +12,7 @@ from nanocot.rows import files
 from nanocot.rows.examples import Example, at_hand, key
 from nanocot.rows.task import Task
 from nanocot.runs import seen
-from nanocot.runs.build import put_weights
+from nanocot.runs.build import own_tiny_tokenizer, put_weights
 from nanocot.runs.data import load_task
 from nanocot.runs.flags import flag_of
 from nanocot.runs.folder import chosen_weights
@@ -89,13 +89,29 @@ def check_same_model(folder: Path, config: Settings) -> None:
             if name in vars(DataSettings()) and theirs.data != config.data:
                 theirs_is = f"the vocabulary of --data {theirs.data}"
             raise InputError(f"--init-from needs the same model; {folder} has {theirs_is}")
+    if config.model == "tiny":
+        check_same_tokens(folder, theirs, config)
     chosen_weights(folder)  # refuses a run that has none
 
 
+def check_same_tokens(folder: Path, theirs: Settings, config: Settings) -> None:
+    if tokens_of(theirs) != tokens_of(config):
+        raise InputError(f"--init-from needs the same tokens, and {folder} has others; see --spelling and --bytes")
+
+
 def shape_of(folder: Path) -> dict[str, Any]:
-    """A tiny model keeps its shape, so no flag has to repeat it."""
+    """A tiny model keeps its shape and its tokens, so no flag has to repeat them."""
     theirs = stored_settings(Settings, folder)
-    return {name: getattr(theirs, name) for name in TINY_SHAPE} if theirs.model == "tiny" else {}
+    if theirs.model != "tiny":
+        return {}
+    return {name: getattr(theirs, name) for name in [*TINY_SHAPE, "words"]} | tokens_of(theirs)
+
+
+def tokens_of(config: Settings) -> dict[str, Any]:
+    """The flags that give a tiny run's tokens. One that has stored neither has the usual spelling, or bytes."""
+    if own_tiny_tokenizer(config):
+        return {"spelling": config.spelling or "usual"}
+    return {"bytes": config.bytes or config.words is None}
 
 
 def pins_of(folder: Path, model: str) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from nanocot.process import WORLD
 from nanocot.runs.settings import Settings
 
 
-def trapezoid(step: int, steps: int) -> float:
-    """The share of the full learning rate: up over the first 3% of the steps, level, and down over the last 30%."""
+def trapezoid(step: int, steps: int, decay_share: float = 0.3) -> float:
+    """The share of the full learning rate: up over the first 3% of the steps, level, and down over the last share."""
     rising = (step + 1) / (0.03 * steps)
-    falling = (steps - step) / (0.3 * steps)
+    falling = (steps - step) / max(decay_share * steps, 1e-9)
     return min(rising, 1, falling)
 
 
@@ -37,7 +37,7 @@ class Optimizer:
         adamw = torch.optim.AdamW(for_adamw, config.lr, weight_decay=config.weight_decay, fused=True)
         self.parts: list[torch.optim.Optimizer] = [adamw]
         if for_muon:
-            self.parts.append(Muon(for_muon, config.muon_lr))
+            self.parts.append(Muon(for_muon, config.muon_lr, config.muon_decay))
 
     def sum_gradient_over_processes(self) -> None:
         if WORLD > 1:
@@ -91,8 +91,9 @@ class Muon(torch.optim.Optimizer):
     many laptops only emulate bfloat16.
     """
 
-    def __init__(self, matrices: list[Tensor], lr: float):
+    def __init__(self, matrices: list[Tensor], lr: float, weight_decay: float = 0.0):
         super().__init__(matrices, {"lr": lr})
+        self.weight_decay = weight_decay
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -105,6 +106,8 @@ class Muon(torch.optim.Optimizer):
             updates = orthogonalised(torch.stack([self.look_ahead(weight) for weight in weights]))
             size = max(1, outputs / inputs) ** 0.5
             for weight, update in zip(weights, updates, strict=True):
+                if self.weight_decay:
+                    weight.mul_(1 - group["lr"] * self.weight_decay)
                 weight.sub_(update, alpha=group["lr"] * size)
 
     def look_ahead(self, weight: Any) -> Tensor:

@@ -13,7 +13,7 @@ from nanocot import lookup
 from nanocot.models.hub import ALIASES
 from nanocot.process import InputError
 from nanocot.rows.task import Task
-from nanocot.runs import init_from
+from nanocot.runs import init_from, tiny_text
 from nanocot.runs.data import load_task
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.runs.folder import has_checkpoint, read_checkpoint, read_config, refuse_if_finished, refuse_if_used
@@ -47,30 +47,39 @@ def configure(script: str, kind: type[Config], given: dict[str, Any]) -> tuple[C
 
     if so_far.out:
         refuse_if_used(Path(so_far.out))
+    method = name.removeprefix("train_")
     if not so_far.init_from:
         task = load_task(so_far)
-        return with_defaults(kind, given, task), task
+        return with_defaults(method, kind, given, task), task
 
     source = Path(so_far.init_from)
-    task, rows_format = init_from.load_task_after(source, so_far)
-    config = with_defaults(kind, init_from.shape_of(source) | given, task)
+    given = init_from.shape_of(source) | given
+    task, rows_format = init_from.load_task_after(source, kind(**given))
+    config = with_defaults(method, kind, given, task)
     return replace(config, rows_format=rows_format, **init_from.pins_of(source, config.model)), task
 
 
-def with_defaults(kind: type[Config], given: dict[str, Any], task: Task) -> Config:
+def with_defaults(method: str, kind: type[Config], given: dict[str, Any], task: Task) -> Config:
     own = script_defaults(kind)
-    values = in_epochs_or_steps(task.defaults) | in_epochs_or_steps(own) | in_epochs_or_steps(task.preset)
+    of_the_data = task.defaults | task.defaults_by_method.get(method, {})
+    so_far = of_the_data | own | task.preset | given
+    if not so_far.get("model"):
+        raise InputError("this data set names no model; give --model")
+    model = ALIASES.get(so_far["model"], so_far["model"])
+    of_the_text = tiny_text.defaults_of(kind(**given | {"model": model}), task)
+    preset = task.preset | (task.recipe(method, so_far) if task.recipe else {})
+
+    values: dict[str, Any] = {}
+    for opinion in (of_the_text, of_the_data, own, preset):  # the later ones win
+        values |= in_epochs_or_steps(opinion)
     if given.get("init_from"):
         values["warm_up"] = 0
-    values |= in_epochs_or_steps(given)
+    values |= in_epochs_or_steps(given) | {"model": model}
 
     if TRAINING.intersection(given):
         values["warm_up_must_converge"] = False  # the task's promise is for its own settings
 
-    if not values.get("model"):
-        raise InputError("this data set names no model; give --model")
-    values["model"] = ALIASES.get(values["model"], values["model"])
-    if values["model"] != "tiny":
+    if model != "tiny":
         by_model = [field for field in fields(kind) if "pretrained" in field.metadata]
         values = {field.name: field.metadata["pretrained"] for field in by_model} | values
         if values.get("lora_rank") == 0 and "lr" not in own | given:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nanocot import lookup
-from nanocot.process import InputError
+from nanocot.process import InputError, say
 from nanocot.rows import files
 from nanocot.rows.examples import Example
 from nanocot.runs.data import load_task, rules_of
@@ -32,6 +32,18 @@ def other_data(own: DataSettings, changes: dict[str, Any]) -> DataSettings:
     if is_other_file or "fields" in changes:
         config.rows_format = DataSettings.rows_format
     return config
+
+
+def check_new_rows(rows: Sequence[Example], folder: Path, own: DataSettings, changes: dict[str, Any]) -> None:
+    """Another --k has to give other rows. If only their answers are new, the model cannot know, and the user should."""
+    if changes.get("k", own.k) == own.k or "data" in changes or not (folder / "test.jsonl").exists():
+        return
+    pairs = list(zip(rows, stored_test_rows(folder), strict=False))
+    if any(new.question != old.question for new, old in pairs):
+        return
+    if all(new.answer == old.answer for new, old in pairs):
+        raise InputError(f"--k {changes['k']} changes nothing in the test rows of {own.data}")
+    say(f"These questions do not state k, so the model still aims at {own.k}, unless --thoughts changes its depth.")
 
 
 def test_file_of(config: DataSettings) -> Path | None:

@@ -76,6 +76,9 @@ class ModelSettings:
     width: Annotated[int, bounded(int, 1, 2**15)] = 64  # tiny: width
     heads: Positive = 4  # tiny: attention heads
     context: Annotated[int, bounded(int, 1, 2**20)] = 1024  # tiny: the longest sequence
+    spelling: Literal["usual", "fixed"] | None = from_data()  # tiny, on MATMUL: how a number is written
+    bytes: bool = False  # tiny, on text: a token for each byte, and none for words
+    words: list[str] | None = no_flag(None)  # tiny, on text: its vocabulary. Without one it reads bytes
     lora_rank: Count = 16  # pretrained: the rank of each correction; 0 for no LoRA, and every weight trains
     lora_alpha: Amount = 32  # pretrained: a correction is scaled by alpha / rank
     lora_dropout: Share = 0.0  # pretrained: on a correction's input
@@ -100,6 +103,8 @@ class Settings(ModelSettings, DataSettings):
     lr: Amount = by_model(tiny=3e-3, pretrained=3e-4)  # AdamW's learning rate
     muon_lr: Amount = by_model(tiny=0.01, pretrained=0)  # Muon's, on the blocks' matrices; 0 leaves them to AdamW
     weight_decay: Amount = 0.0  # AdamW's
+    muon_decay: Amount = from_data(otherwise=0.0)  # Muon's
+    decay_share: Share = from_data(otherwise=0.3)  # of the steps, at the end, over which the learning rates fall
     clip: Annotated[float, bounded(float, 1e-6)] = 1.0  # the gradient's largest norm
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that a CoT warm-up may take
     warm_up_goal: Amount = from_data(otherwise=WARM_UP_GOAL)  # the validation score, as plain CoT, that ends it

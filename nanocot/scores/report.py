@@ -5,12 +5,13 @@ from pathlib import Path
 
 from nanocot.process import say
 from nanocot.rows.examples import Example
-from nanocot.scores import metrics
+from nanocot.scores import metrics, sampling
 from nanocot.storage import write_json, write_lines
 
 LONGEST_SHOWN = 300  # characters of one text
 FAULTS = {"cut": "outputs cut off", "too_long": "questions too long for the model, and counted as wrong"}
-OWN_KEYS = {"question", "answer", "other_answers", "prediction", "output", "output_tokens", "passes", *FAULTS}
+OF_THE_MODEL = {"prediction", "output", "output_tokens", "passes", "samples", *FAULTS}
+OWN_KEYS = {"question", "answer", "other_answers", *OF_THE_MODEL}
 COSTS = {
     "output_tokens": "output tokens",
     "passes": "sequential passes",
@@ -46,6 +47,8 @@ def results_of(records: list[dict], guess: str | None, further: Callable | None 
     else:
         baseline = {"name": "most common answer"} | scores_of([guess] * len(records))
     results = scores_of([record["prediction"] for record in records])
+    if any(record.get("samples") for record in records):
+        results |= sampling.scores_of(records, answers)
     for fault in FAULTS:
         if fault in records[0]:
             results[fault] = len([record for record in records if record[fault]])
@@ -73,6 +76,8 @@ def show(records: list[dict], results: dict) -> None:
             low, high = results[f"{name}_interval"]
             interval = f"(95%: {low:.1f} to {high:.1f})"
             say(f"{name:>10}  {results[name]:.2f}  {interval}   {baseline['name']}: {baseline[name]:.2f}")
+    if "pass_at_n" in results:
+        show_samples(results)
     say(", ".join(f"{results[name]:,.1f} {unit}" for name, unit in COSTS.items() if name in results))
     if results.get("warm_up_converged") is False:
         say(
@@ -81,6 +86,14 @@ def show(records: list[dict], results: dict) -> None:
         )
     if results.get("trained_on"):
         say(f"The run was trained on {results['trained_on']:,} of these rows, so this is not a held-out score.")
+
+
+def show_samples(results: dict) -> None:
+    for name in ("pass_at_n", "majority"):
+        low, high = results[f"{name}_interval"]
+        say(f"{name:>10}  {results[name]:.2f}  (95%: {low:.1f} to {high:.1f})")
+    chains = f"{results['distinct_chains']:.2f} distinct chains"
+    say(f"A question's {results['samples']:,} samples hold {chains} and {results['distinct_answers']:.2f} answers.")
 
 
 def in_one_line(text: str) -> str:
