@@ -2,13 +2,16 @@
 
 python assignments/make.py lora runs/hw-lora
 python assignments/make.py lora runs/autograder --seed 7    # other inputs, for grading what students hand in
+python assignments/make.py lora runs/autograder --seed 7 --gradescope runs/autograder.zip    # and a zip to upload
 """
 
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
 import tomllib
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +22,12 @@ from nanocot.assignments.copying import copy_source
 from nanocot.runs.flags import COUNT, Parser
 
 HERE = Path(__file__).resolve().parent
+UNIX = 3  # among the systems of the zip format
+
+WITHHELD = """\
+# This file's faster version of what you are to write is left out, as it would give the answer away.
+{name} = None
+"""
 
 
 @dataclass
@@ -29,6 +38,7 @@ class Assignment:
     blanks: dict[str, list[str]]
     also: list[str]
     telling: dict[str, list[str]] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)
 
 
 def read_assignments() -> dict[str, Assignment]:
@@ -41,6 +51,7 @@ def copy_files(assignment: Assignment, folder: Path) -> None:
     copy_source([*assignment.blanks, *assignment.also], folder)
     for file in ("grade.py", "checking.py", "primer.md"):
         shutil.copyfile(HERE / file, folder / file)
+    shutil.copytree(HERE / "grader", folder / "grader", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copyfile(HERE / assignment.name / "checks.py", folder / "checks.py")
     shutil.copyfile(HERE / assignment.name / "handout.md", folder / "README.md")
 
@@ -51,7 +62,7 @@ def record_expected(assignment: Assignment, folder: Path, seed: int) -> None:
     They run in a new process, where `nanocot` is the folder's own.
     """
     files = list(assignment.blanks)
-    program = f"import grade; grade.write_expected({files!r}, {seed})"
+    program = f"from grader.recording import write_expected; write_expected({files!r}, {seed})"
     subprocess.run([sys.executable, "-B", "-c", program], cwd=folder, check=True)
 
 
@@ -60,6 +71,8 @@ def remove_answers(assignment: Assignment, folder: Path) -> None:
         rewrite(folder / file, without_body, names)
     for file, names in assignment.telling.items():
         rewrite(folder / file, without_docstring, names)
+    for file, name in assignment.withheld.items():
+        (folder / file).write_text(WITHHELD.format(name=name), encoding="utf-8")
 
 
 def rewrite(path: Path, change: Callable[[str, str], str], names: list[str]) -> None:
@@ -69,6 +82,20 @@ def rewrite(path: Path, change: Callable[[str, str], str], names: list[str]) -> 
     path.write_text(source, encoding="utf-8")
 
 
+def zip_for_gradescope(folder: Path, target: Path) -> None:
+    """The folder's files, with Gradescope's two scripts beside them at the top."""
+    files = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    scripts = {name: HERE / "gradescope" / name for name in ("setup.sh", "run_autograder")}
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, path in (files | scripts).items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = UNIX  # whatever system this is, the modes and the line ends are to be Linux's
+            mode = 0o755 if name in scripts else 0o644
+            entry.external_attr = (stat.S_IFREG | mode) << 16
+            archive.writestr(entry, path.read_text(encoding="utf-8"), zipfile.ZIP_DEFLATED)
+
+
 @command()
 def main(argv: list[str] | None = None) -> None:
     assignments = read_assignments()
@@ -76,9 +103,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("name", choices=assignments)
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("--seed", type=COUNT, default=0, help="of the checks' inputs (0)")
+    parser.add_argument("--gradescope", type=Path, metavar="ZIP", help="a new file: the folder as an autograder")
     args = parser.parse_args(argv)
     if args.out.exists() and any(args.out.iterdir()):
         raise InputError(f"{args.out} is not empty")
+    if args.gradescope and args.gradescope.exists():
+        raise InputError(f"{args.gradescope} exists already")
+    if args.gradescope and args.seed == 0:
+        raise InputError("--gradescope needs a --seed that students do not know; theirs is 0 by default")
 
     assignment = assignments[args.name]
     with tempfile.TemporaryDirectory() as scratch:  # so that a build that is cut short leaves no solution behind
@@ -86,10 +118,15 @@ def main(argv: list[str] | None = None) -> None:
         copy_files(assignment, folder)
         record_expected(assignment, folder, args.seed)
         remove_answers(assignment, folder)
+        if args.gradescope:
+            zip_for_gradescope(folder, args.gradescope)
         args.out.mkdir(parents=True, exist_ok=True)
         for path in folder.iterdir():
             shutil.move(path, args.out)
-    say(f"{args.out} is ready to hand out. It starts at README.md, and `python grade.py` grades it.")
+    if args.gradescope:
+        say(f"{args.gradescope} is ready to upload to Gradescope. Keep it and {args.out} from students.")
+    else:
+        say(f"{args.out} is ready to hand out. It starts at README.md, and `python grade.py` grades it.")
 
 
 if __name__ == "__main__":

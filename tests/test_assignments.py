@@ -1,6 +1,5 @@
-"""Each assignment: its folder scores nothing and holds no answer, a right solution scores all, and a mistake less."""
+"""Each assignment's folder: it holds no answer and scores nothing, and a solution scores all, on Gradescope too."""
 
-import importlib
 import json
 import os
 import re
@@ -8,283 +7,16 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 from conftest import CPU, QUICK, ROOT, error_of
+from test_assignments_checks import ASSIGNMENTS, FULL_MARKS, expected_of
 
-from nanocot import lookup, lora, loss, train_coconut, train_distill, train_icot
-from nanocot.assignments import blanking, checking, grade, make
-from nanocot.model import BOT, Linear
+from nanocot import lookup
+from nanocot.assignments import blanking, make
 from nanocot.runs.flags import Parser, add_flags
-from nanocot.tools import probe
-
-ASSIGNMENTS = make.read_assignments()
-FULL_MARKS = 60
-
-# ------------------------------------------------------------------------------------------------ solutions of students
-# Each is handed the real function, and takes its place.
-
-
-def scale_without_the_rank(real, self, base, rank, alpha, dropout):
-    real(self, base, rank, alpha * rank, dropout)
-
-
-def dropout_in_evaluation_too(real, self, x):
-    return real(self.train(), x)
-
-
-def forming_b_a(real, self, x):
-    correction = self.scale * self.b @ self.a
-    return self.base(x) + F.dropout(x, self.dropout, self.training) @ correction.T
-
-
-def merging_into_the_base(real, self):
-    self.base.weight = real(self).weight
-    return self.base
-
-
-def merging_into_a_new_layer(real, self):
-    plain = Linear(self.base.in_features, self.base.out_features)
-    plain.weight.data = self.base.weight + self.scale * self.b @ self.a
-    plain.bias = self.base.bias
-    return plain
-
-
-def leaving_the_embedding_to_train(real, model, *settings):
-    real(model, *settings)
-    model.embedding.requires_grad_(True)
-
-
-def keeping_every_chunk(real, ctx, hidden, head, targets, weights, linear):
-    products = []
-
-    def linear_that_keeps(x, weight):
-        products.append(linear(x, weight))
-        return products[-1]
-
-    return real(ctx, hidden, head, targets, weights, linear_that_keeps)
-
-
-def ignoring_the_upstream_gradient(real, ctx, d_loss):
-    return real(ctx, torch.ones_like(d_loss))
-
-
-def dropping_the_short_chunk(real, ctx, hidden, head, targets, weights, linear):
-    chunk_size = max(1, loss.CHUNK // len(head))
-    in_a_full_chunk = torch.arange(len(hidden)) < len(hidden) // chunk_size * chunk_size
-    return real(ctx, hidden, head, targets, weights * in_a_full_chunk, linear)
-
-
-def with_logsumexp(real, ctx, hidden, head, targets, weights, linear):
-    total = torch.zeros(())
-    d_hidden = torch.zeros_like(hidden) if ctx.needs_input_grad[0] else None
-    d_head = torch.zeros_like(head) if ctx.needs_input_grad[1] else None
-    for rows in torch.arange(len(hidden)).split(max(1, loss.CHUNK // len(head))):
-        logits = hidden[rows] @ head.T
-        one_hot = F.one_hot(targets[rows], len(head))
-        losses = logits.logsumexp(-1) - (logits * one_hot).sum(-1)
-        total += weights[rows] @ losses
-        d_logits = weights[rows, None] * (logits.softmax(-1) - one_hot)
-        if d_hidden is not None:
-            d_hidden[rows] = d_logits @ head
-        if d_head is not None:
-            d_head += d_logits.T @ hidden[rows]
-    ctx.save_for_backward(d_hidden, d_head)
-    return total
-
-
-def forgetting_the_warm_up(real, step, warm_up_steps, *rest):
-    return real(step, 0, *rest)
-
-
-def removing_one_too_many(real, batch, stage, smoothing, rng):
-    if stage == train_icot.LAST_STAGE:
-        return batch.without_chain()
-    return real(batch, stage + 1, smoothing, rng)
-
-
-def offsets_from_one(real, batch, stage, smoothing, rng):
-    if smoothing:
-        return removing_one_too_many(real, batch, stage, smoothing, rng)
-    return real(batch, stage, smoothing, rng)
-
-
-def the_other_chance(real, batch, stage, smoothing, rng):
-    if smoothing:
-        smoothing = -np.log(1 - np.exp(-smoothing))
-    return real(batch, stage, smoothing, rng)
-
-
-def offsets_by_rounding_down(real, batch, stage, smoothing, rng):
-    if stage == train_icot.LAST_STAGE or not smoothing:
-        return real(batch, stage, 0, rng)
-    chains = [chain[stage + int(rng.exponential(1 / smoothing)) :] for chain in batch.chain]
-    return replace(batch, steps=[[chain] for chain in chains])
-
-
-def detached_thoughts(real, model, question, count, config):
-    if config.pause:
-        return real(model, question, count, config)
-    state = real(model, question, 0, config)
-    for _ in range(count):
-        state = model.read(state.last.detach(), after=state)
-    return state
-
-
-def a_thought_too_few(real, model, question, count, config):
-    return real(model, question, max(0, count - 1), config)
-
-
-def a_pass_for_bot_alone(real, model, question, count, config):
-    if config.pause or not config.published:
-        return real(model, question, count, config)
-    state = model.read(BOT, after=model.read(question))
-    for _ in range(count):
-        state = model.read(state.last, after=state)
-    return state
-
-
-def markers_in_both_forms(real, *arguments):
-    *others, config = arguments
-    return real(*others, replace(config, curriculum="published"))
-
-
-def markers_in_neither_form(real, *arguments):
-    *others, config = arguments
-    return real(*others, replace(config, curriculum="fine"))
-
-
-def no_pauses_at_inference(real, model, question, config):
-    return real(model, question, replace(config, pause=False))
-
-
-def a_token_too_early(real, state, batch, layer=-1):
-    one_longer = [[*answer, 0] for answer in batch.answer]
-    return real(state, replace(batch, answer=one_longer), layer)
-
-
-def no_stop_gradient(real, student, teacher, batch, kind):
-    forwards = real(student, teacher, batch, kind)
-    backwards = real(teacher, student, batch, kind)
-    return forwards + backwards - backwards.detach()  # the same value, but the teacher is pulled too
-
-
-def a_mean_over_the_part(real, student, teacher, batch, kind):
-    return real(student, teacher, replace(batch, part_of=None), kind)
-
-
-def no_teacher_weight(real, model, batch, config):
-    return real(model, batch, replace(config, teacher_weight=1.0))
-
-
-def scoring_the_fitted_rows(real, x, y, fitted):
-    return real(x[:fitted].repeat(2, 1), y[:fitted].repeat(2, 1), fitted)
-
-
-def swapping_the_disturbed_thoughts(real, solver, rows):
-    scores = real(solver, rows)
-    if scores:
-        scores["swapped"] = probe.score(solver.watched(lambda thoughts: thoughts.roll(1, 0)), rows)
-    return scores
-
-
-def the_mean_for_the_nearest(real, teachers, student):
-    to_mean, _ = real(teachers, student)
-    return to_mean, to_mean
-
-
-def with_least_squares(real, x, y, fitted):
-    x = (x - x[:fitted].mean(0)) / (x[:fitted].std(0) + 1e-6)
-    y = y - y[:fitted].mean(0)
-    width = x.shape[1]
-    inputs = torch.cat([x[:fitted], torch.eye(width) * (width / 10) ** 0.5])
-    outputs = F.pad(y[:fitted], (0, 0, 0, width))
-    guess = x[fitted:] @ torch.linalg.lstsq(inputs, outputs).solution
-    return 1 - F.mse_loss(guess, y[fitted:], reduction="none").mean(0) / y[fitted:].var(0, correction=0)
-
-
-MISTAKES = [  # the assignment, the function, what takes its place, and a check that has to notice
-    ("lora", lora.LoRA, "__init__", scale_without_the_rank, "scale"),
-    ("lora", lora.LoRA, "forward", dropout_in_evaluation_too, "dropout"),
-    ("lora", lora.LoRA, "forward", forming_b_a, "forward"),
-    ("lora", lora.LoRA, "merged", merging_into_the_base, "merged"),
-    ("lora", lora, "attach", leaving_the_embedding_to_train, "attach"),
-    ("fused_loss", loss.FusedCrossEntropy, "forward", keeping_every_chunk, "memory"),
-    ("fused_loss", loss.FusedCrossEntropy, "forward", dropping_the_short_chunk, "chunks"),
-    ("fused_loss", loss.FusedCrossEntropy, "backward", ignoring_the_upstream_gradient, "chain_rule"),
-    ("curriculum", train_icot, "stage_of", forgetting_the_warm_up, "after_a_warm_up"),
-    ("curriculum", train_icot, "remove", removing_one_too_many, "removal"),
-    ("curriculum", train_icot, "remove", offsets_from_one, "smoothing"),
-    ("curriculum", train_icot, "remove", the_other_chance, "smoothing"),
-    ("thoughts", train_coconut, "think", detached_thoughts, "gradient_through_thoughts"),
-    ("thoughts", train_coconut, "think", a_thought_too_few, "thought_loop"),
-    ("thoughts", train_coconut, "think", a_pass_for_bot_alone, "fewest_passes"),
-    ("thoughts", train_coconut, "think", markers_in_both_forms, "no_thoughts"),
-    ("thoughts", train_coconut, "think", markers_in_neither_form, "pauses"),
-    ("thoughts", train_coconut, "loss", markers_in_both_forms, "loss_before_the_last_stage"),
-    ("thoughts", train_coconut, "loss", markers_in_neither_form, "loss_in_the_last_stage"),
-    ("thoughts", train_coconut, "reason", markers_in_both_forms, "inference"),
-    ("thoughts", train_coconut, "reason", no_pauses_at_inference, "inference"),
-    ("alignment", loss, "answer_start", a_token_too_early, "where_the_answer_starts"),
-    ("alignment", loss, "alignment", no_stop_gradient, "only_the_student_moves"),
-    ("alignment", loss, "alignment", a_mean_over_the_part, "micro_batches"),
-    ("alignment", train_distill, "loss", no_teacher_weight, "four_terms"),
-    ("collapse", probe, "r_squared", scoring_the_fitted_rows, "finds_nothing_in_noise"),
-    ("collapse", probe, "interventions", swapping_the_disturbed_thoughts, "swapped_thoughts"),
-    ("collapse", probe, "distances", the_mean_for_the_nearest, "distance_to_the_nearest_chain"),
-]
-OTHER_RIGHT_SOLUTIONS = [
-    ("lora", lora.LoRA, "merged", merging_into_a_new_layer),
-    ("fused_loss", loss.FusedCrossEntropy, "forward", with_logsumexp),
-    ("curriculum", train_icot, "remove", offsets_by_rounding_down),
-    ("collapse", probe, "r_squared", with_least_squares),
-]
-
-# ------------------------------------------------------------------------------------------ the checks, in this process
-
-RECORDED = {}  # by assignment
-
-
-def expected_of(name, monkeypatch):
-    """Let the grader find that assignment's checks, as it does in a student's folder, and give what they expect."""
-    monkeypatch.setitem(sys.modules, "checking", checking)
-    monkeypatch.setitem(sys.modules, "checks", importlib.import_module(f"nanocot.assignments.{name}.checks"))
-    if name not in RECORDED:
-        RECORDED[name] = grade.record(files=[], seed=3)
-    return RECORDED[name]
-
-
-def put_in_place(solution, owner, function, monkeypatch):
-    real = getattr(owner, function)
-    monkeypatch.setattr(owner, function, lambda *args, **kwargs: solution(real, *args, **kwargs))
-
-
-def label(value):
-    return getattr(value, "__name__", value)
-
-
-@pytest.mark.parametrize(("name", "owner", "function", "solution", "check"), MISTAKES, ids=label)
-def test_a_mistake_costs_points_and_earns_a_hint(name, owner, function, solution, check, monkeypatch):
-    expected = expected_of(name, monkeypatch)
-    put_in_place(solution, owner, function, monkeypatch)
-    result = grade.grade(check, expected)
-    assert result.score == 0
-    assert "Hint: " in result.output
-
-
-@pytest.mark.parametrize(("name", "owner", "function", "solution"), OTHER_RIGHT_SOLUTIONS, ids=label)
-def test_a_right_solution_need_not_be_the_sources(name, owner, function, solution, monkeypatch):
-    expected = expected_of(name, monkeypatch)
-    put_in_place(solution, owner, function, monkeypatch)
-    results = [grade.grade(check, expected) for check in expected["checks"]]
-    assert [result for result in results if result.output] == []
-    assert sum(result.score for result in results) == FULL_MARKS
-
 
 # ------------------------------------------------------------------------------------------------- what a folder holds
 
@@ -326,6 +58,11 @@ def test_a_folder_holds_no_answer(name, tmp_path):
 
     assert (ROOT / "assignments" / name / "rubric.md").exists()
     assert not [file for file in texts if re.search(r"rubric|cot2|tests/|docs/|assignments/", file)]
+
+
+def test_only_the_lora_folder_lacks_the_fused_lora(tmp_path):
+    assert "FusedLoRA" not in "".join(unsolved_texts("lora", tmp_path / "lora").values())
+    assert "FusedLoRA" in "".join(unsolved_texts("thoughts", tmp_path / "thoughts").values())
 
 
 @pytest.mark.parametrize("name", ASSIGNMENTS)
@@ -377,12 +114,16 @@ def test_blanking_keeps_a_signature_and_a_docstring_and_no_comment_of_the_body()
         names["Square"]().area(side=2)
 
 
-def test_a_folder_in_use_is_kept_and_one_that_is_no_assignment_is_refused():
+def test_a_folder_or_a_zip_in_use_is_kept():
     Path("homework").mkdir()
     Path("homework/lora.py").write_text("mine")
     assert "not empty" in error_of(make.main, "lora", "homework")
+    assert "exists already" in error_of(make.main, "lora", "new", "--seed", "7", "--gradescope", "homework/lora.py")
     assert Path("homework/lora.py").read_text() == "mine"
-    assert "not a folder that assignments/make.py has built" in error_of(grade.main, "homework")
+
+
+def test_a_zip_with_the_students_seed_is_refused():
+    assert "--seed" in error_of(make.main, "lora", "new", "--gradescope", "autograder.zip")
 
 
 # ----------------------------------------------------------------------------------- as students and teachers run it
@@ -408,11 +149,23 @@ def solve(name, folder):
         shutil.copyfile(ROOT / file, folder / file)
 
 
+IN_ONE_PROCESS = """
+import json, os, runpy, sys
+for sys.argv in json.loads(sys.argv[1]):
+    sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as stop:
+        assert not stop.code, stop.code
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ASSIGNMENTS)
 def test_an_assignment_from_the_blank_folder_to_its_experiment(name, small_gpt2):
     folder = Path("homework")
-    make.main([name, str(folder), "--seed", "3"])
+    texts = unsolved_texts(name, folder)
+    (folder / "expected.json").write_text(json.dumps(expected_of(name)))
     unsolved = graded(folder / "grade.py")
     assert unsolved["score"] == 0
     assert all("is yours to write" in test["output"] for test in unsolved["tests"])  # so every file imports
@@ -420,36 +173,43 @@ def test_an_assignment_from_the_blank_folder_to_its_experiment(name, small_gpt2)
     solve(name, Path("handed-in/my work"))
     solved = graded(folder / "grade.py", "--submission", "handed-in")
     assert solved["score"] == FULL_MARKS
-    assert sum(test["max_score"] for test in solved["tests"]) == FULL_MARKS
+    assert [test["output"] for test in solved["tests"] if test["output"]] == []
 
     solve(name, folder)
-    commands = commands_in((folder / "README.md").read_text("utf-8"))
-    last_of_each_script = {script: flags for script, *flags in commands}
+    last_of_each_script = {script: flags for script, *flags in commands_in(texts["README.md"])}
     shorter = {"tools/probe.py": ["--rows", "30", *CPU], "tools/benchmark.py": ["--help"]}  # its head takes 1 GB
+    commands = []
     for script, flags in last_of_each_script.items():
         flags = [small_gpt2 if flag == "gpt2" else flag for flag in flags]
-        python(script, *flags, *shorter.get(script, QUICK + CPU), cwd=folder)
+        commands.append([script, *flags, *shorter.get(script, QUICK + CPU)])
+    python("-c", IN_ONE_PROCESS, json.dumps(commands), cwd=folder)
 
 
 @pytest.mark.slow
-def test_broken_code_scores_nothing_and_is_told_where():
-    python(ROOT / "assignments" / "make.py", "lora", "homework")
-    Path("homework/lora.py").write_text("def broken(:")
-    for test in graded("homework/grade.py")["tests"]:
-        assert test["score"] == 0
-        assert "SyntaxError" in test["output"]
+def test_the_zip_grades_as_gradescope_runs_it():
+    make.main(["thoughts", "teacher", "--seed", "7", "--gradescope", "new/autograder.zip"])
+    with zipfile.ZipFile("new/autograder.zip") as archive:
+        archive.extractall("autograder/source")
+        for script in ("setup.sh", "run_autograder"):
+            assert archive.getinfo(script).external_attr >> 16 == 0o100755
+            subprocess.run(["bash", "-n", f"autograder/source/{script}"], check=True)
+    shutil.copy("autograder/source/run_autograder", "autograder")
 
-    # Only the student's own file counts: neither their checks, nor a solution that pip installed for them.
-    Path("handed-in").mkdir()
-    Path("handed-in/lora.py").write_text("\nundefined")
-    Path("handed-in/checks.py").write_text("")
-    for test in graded("homework/grade.py", "--submission", "handed-in")["tests"]:
-        assert "NameError" in test["output"]
-        assert "(lora.py, line 2)" in test["output"]
+    submission = Path("autograder/submission")
+    solve("thoughts", submission)
+    with (submission / "train_coconut.py").open("a") as file:
+        file.write("\ndef replace_steps(batch, stage, config): return batch\n")
+    here = os.environ | {"GRADER_PYTHON": sys.executable, "GRADER_SANDBOX": ""}
+    subprocess.run(["bash", "autograder/run_autograder"], env=here, check=True)
 
-    Path("handed-in/lora.py").unlink()
-    solve("lora", Path("handed-in/venv/lib/site-packages/nanocot"))
-    assert graded("homework/grade.py", "--submission", "handed-in")["score"] == 0
+    report = json.loads(Path("autograder/results/results.json").read_text())
+    [failed] = [test for test in report["tests"] if test["score"] < test["max_score"]]
+    assert report["score"] == FULL_MARKS - failed["max_score"]
+    assert failed["name"] == "replacing steps"
+    assert "Hint: " in failed["output"]
+    assert {test["visibility"] for test in report["tests"]} == {"visible"}
+    for private in ("source", "results"):
+        assert Path("autograder", private).stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.slow
@@ -477,10 +237,10 @@ def test_installed_it_builds_the_same_folder_and_runs_the_students_code(tmp_path
     del from_the_clone["requirements.txt"]  # a wheel does not keep its comments
     assert from_the_wheel == from_the_clone
 
-    assert graded(command, "assignments/grade", cwd=folder, env=installed)["score"] == 0
-    solve("collapse", Path("handed-in"))
-    solved = graded(command, "assignments/grade", folder, "--submission", "handed-in", env=installed)
-    assert solved["score"] == FULL_MARKS
+    solve("collapse", folder)
+    with (folder / "tools/probe.py").open("a") as probe:
+        probe.write("\ndef distances(teachers, student): raise NotImplementedError\n")
+    assert graded(command, "assignments/grade", cwd=folder, env=installed)["score"] == FULL_MARKS - 20
 
     with (folder / "model.py").open("a") as model:
         model.write("\nprint('this model.py is the one of the student')\n")

@@ -2,8 +2,7 @@
 
 from unittest.mock import patch
 
-import torch
-from checking import check, gradient, small_batch, small_model
+from checking import CHANGED, changed_by, check, gradient_norms, gradients_of, small_batch, small_model
 from torch import Tensor
 
 import nanocot.train_distill as train_distill
@@ -12,7 +11,7 @@ from nanocot.loss import Terms
 from nanocot.model import State, Transformer
 
 KINDS = ("l2", "l2-layers", "codi")
-POSITION = "It is the state batch.lead_in tokens after ####, the first token of batch.answer."
+POSITION = "It is the state batch.lead_in tokens after ####, the first token of batch.answer. Each row has its own."
 
 
 def student_and_teacher(model: Transformer, batch: Batch) -> tuple[State, State]:
@@ -26,16 +25,20 @@ def distance(model: Transformer, batch: Batch, kind: str) -> Tensor:
     return loss.alignment(student, teacher, batch, kind)
 
 
+def config(weight: float = 0.7, align: str = "l2") -> train_distill.Config:
+    return train_distill.Config(weight=weight, teacher_weight=0.4, align=align)
+
+
 def terms(model: Transformer, weight: float = 0.7, align: str = "l2") -> Terms:
-    config = train_distill.Config(weight=weight, teacher_weight=0.4, align=align)
-    return train_distill.loss(model, small_batch(), config)
+    return train_distill.loss(model, small_batch(), config(weight, align))
 
 
-@check(10, f"{POSITION} The last token is 0 back, not 1.")
+@check(10, f"{POSITION} The last token is 0 back, not 1.", {"layer 0": "Hand `layer` on to State.at."})
 def where_the_answer_starts() -> dict:
     batch = small_batch()
     _, teacher = student_and_teacher(small_model(), batch)
-    return {f"layer {layer}": loss.answer_start(teacher, batch, layer) for layer in (-1, 0)}
+    states = {f"layer {layer}": loss.answer_start(teacher, batch, layer) for layer in (-1, 0)}
+    return states | {CHANGED: changed_by(loss.answer_start, state=teacher, batch=batch)}
 
 
 @check(10, "Take the mean over the width, and divide by that row's variance in the teacher (torch's default, n - 1).")
@@ -48,20 +51,30 @@ def every_layer() -> dict:
     return {kind: distance(small_model(), small_batch(), kind) for kind in ("l2-layers", "codi")}
 
 
-@check(10, "The stop-gradient is missing: nothing may flow to the teacher's state, not even through its variance.")
+@check(
+    10,
+    "The stop-gradient is missing: nothing may flow to the teacher's state, not even through its variance.",
+    {
+        CHANGED: "Detach a copy, and leave the teacher's State as it was: the CE terms need its gradient.",
+        "pulled in the student": "The gradient reaches the student where each answer starts. Do not detach it.",
+    },
+)
 def only_the_student_moves() -> dict:
-    batch = small_batch()
-    found = {}
-    for kind in KINDS:
+    def pulls(kind: str) -> dict:
+        batch = small_batch()
         student, teacher = student_and_teacher(small_model(), batch)
-        value = loss.alignment(student, teacher, batch, kind)
-        states = [student.layers[-1], teacher.layers[-1]]
-        d_student, d_teacher = torch.autograd.grad(value, states, materialize_grads=True)
-        found[kind] = {
-            "the student is pulled": d_student.any(),
-            "the teacher is pulled": d_teacher.any(),
+        states = [student.layers[-1], *teacher.layers]
+        changed = changed_by(loss.alignment, student=student, teacher=teacher, batch=batch, kind=kind)
+        if any(changed.values()):
+            return {CHANGED: changed}
+        d_student, *d_teacher = gradients_of(loss.alignment(student, teacher, batch, kind), states)
+        return {
+            CHANGED: changed,
+            "pulled in the student": d_student.any(-1).nonzero(),
+            "the teacher is pulled": any(gradient.any() for gradient in d_teacher),
         }
-    return found
+
+    return {kind: pulls(kind) for kind in KINDS}
 
 
 @check(5, "The parts' terms are added up, so divide by the rows of batch.whole, not by those of the part.")
@@ -71,20 +84,23 @@ def micro_batches() -> dict:
     return {kind: [distance(model, part, kind) for part in parts] for kind in KINDS}
 
 
-@check(10, "Only the teacher reads the chain, and the answer has its #### already. Check the settings and the order.")
+@check(10, "Only the teacher reads the chain, and the answer has its #### already. Apply both weights, and --align.")
 def four_terms() -> dict:
     return {
+        CHANGED: changed_by(train_distill.loss, model=small_model(), batch=small_batch(), config=config()),
         "--weight 0.7": terms(small_model(), weight=0.7),
         "--weight 2 --align codi": terms(small_model(), weight=2.0, align="codi"),
         "--weight 0": terms(small_model(), weight=0.0),
     }
 
 
-@check(5, "The only stop-gradient is in `alignment`. The teacher and the question still learn from the CE terms.")
-def gradient_of_the_loss() -> Tensor:
-    model = small_model()
-    total = loss.total(terms(model))
-    return gradient(total, model.get_parameter("blocks.0.up.weight"))
+@check(5, "The only stop-gradient is on the teacher, in `alignment`. Detach no term, no question, and no student.")
+def gradient_of_the_loss() -> dict:
+    def of_each_term(kind: str) -> dict:
+        model = small_model()
+        return {name: gradient_norms(term, model) for name, term in terms(model, align=kind).items()}
+
+    return {f"--align {kind}": of_each_term(kind) for kind in KINDS}
 
 
 @check(5, "Read the question once, and let teacher and student each go on from it with after=.")

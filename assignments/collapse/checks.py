@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from unittest.mock import patch
 
 import torch
-from checking import LIMITS, ROWS, TOKENIZER, check, noise, small_batch, small_model
+from checking import CHANGED, LIMITS, TOKENIZER, changed_by, check, noise, small_batch, small_model, small_rows
 from torch import Tensor
 
 import nanocot.train_coconut as train_coconut
@@ -28,7 +28,7 @@ def interventions(reason: Reason, config: Settings) -> dict:
 
     solver = Solver(model, TOKENIZER, LIMITS, config, reason, summaries=False)
     with patch.object(probe, "score", thoughts_read):
-        return probe.interventions(solver, ROWS)
+        return probe.interventions(solver, small_rows())
 
 
 def interventions_on_coconut() -> dict:
@@ -41,21 +41,31 @@ def distances() -> tuple[Tensor, Tensor]:
     return probe.distances(teachers, student)
 
 
-@check(10, "Use the fitted rows' statistics alone, allow for a constant column, and mind the penalty.", tolerance=0.02)
-def reads_what_is_there() -> Tensor:
+@check(10, "Standardise x and centre y by the fitted rows alone, and allow for a constant column.", tolerance=0.02)
+def reads_what_is_there() -> dict:
     fitted = 200
     x = noise(300, 20).double()
     y = 7 + x[:, :3] + noise(300, 3) * torch.tensor([0.1, 1, 3])
     x[:, -1] = 0  # a constant column
-    y[fitted:, 1] += 1  # a shift that the fitted rows know nothing of
-    return probe.r_squared(50 + x / 100, y, fitted)
+    x[fitted:, 0] += 1  # shifts that the fitted rows know nothing of
+    y[fitted:, :2] += 1
+    return {
+        "R^2": probe.r_squared(50 + x / 100, y.clone(), fitted),
+        CHANGED: changed_by(probe.r_squared, x=x, y=y, fitted=fitted),
+    }
 
 
-@check(10, "Fit on the first rows and score on the others, against their own variance, divided by n.", tolerance=0.05)
-def finds_nothing_in_noise() -> Tensor:
-    x = noise(160, 40).double()
-    y = noise(160, 2).double()
-    return probe.r_squared(x, y, 60)
+@check(
+    10,
+    "Fit on the first rows, with a penalty of width / 10. Score on the others, by their own variance, divided by n.",
+    tolerance=0.03,
+)
+def finds_nothing_in_noise() -> dict:
+    fitted = 60
+    x = noise(fitted + 10, 40).double()  # so few are scored that n and n - 1 differ
+    y = noise(fitted + 10, 4).double()
+    x[fitted:] *= 4  # a spread that the fitted rows know nothing of
+    return {"1 - R^2": 1 - probe.r_squared(x, y, fitted)}
 
 
 @check(5, "Score `solver.watched(change)`, once for each name. `change` has to return the thought that is to be read.")
@@ -69,15 +79,18 @@ def swapped_thoughts() -> list:
     return interventions_on_coconut()["swapped"]
 
 
-@check(5, "If `change` is never called, the run has no thoughts, and the result is {}.")
+@check(5, "If `change` is never called, the run has no thoughts, and the result is {}. Any other run has its scores.")
 def no_thoughts() -> dict:
-    return interventions(train_distill.reason, train_distill.Config())
+    return {
+        "Distill": interventions(train_distill.reason, train_distill.Config()),
+        "Coconut, with its own thoughts": interventions_on_coconut().get("own"),
+    }
 
 
 @check(10, "The mean and the spread are over chains, for each row apart. The spread is a mean of Euclidean distances.")
-def distance_to_the_mean() -> Tensor:
+def distance_to_the_mean() -> dict:
     to_mean, _ = distances()
-    return to_mean
+    return {"distances": to_mean, CHANGED: changed_by(probe.distances, teachers=noise(3, 5, 8), student=noise(5, 8))}
 
 
 @check(10, "Take the smallest distance over chains, for each row, in the same unit.")
