@@ -191,12 +191,14 @@ def load_hops(config: DataSettings) -> Task:
     chain_tokens = config.k - 1
     defaults = {"model": "tiny", "nodes": nodes, "thoughts": chain_tokens, "bot": False}
     defaults |= curriculum_defaults(config, chain_tokens, chain_tokens, thoughts_per_step=1)
+    by_method = {}
     if is_tiny_recipe(config):
         defaults |= {"muon_lr": 0.005, "steps": 400 + 200 * config.k}
         if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
-            defaults |= {"thought_scale": EMBEDDING_SIZE, "final_share": 0.1}
+            defaults["thought_scale"] = EMBEDDING_SIZE
+            by_method["coconut"] = {"final_share": 0.1}
         defaults["warm_up_must_converge"] = True
-    return Task(train, valid, test, defaults=defaults, easier_row=easier_row)
+    return Task(train, valid, test, defaults=defaults, defaults_by_method=by_method, easier_row=easier_row)
 
 
 def load_reach(config: DataSettings) -> Task:

@@ -10,6 +10,9 @@
 The signs make MATMUL a parity problem, on which a tiny model can sit for thousands of steps. So its first rows are
 eased: most entries lose their sign, and then fewer and fewer do. --easing 0 shows the plateau.
 
+With the paper's entries, --max-entry 9, the model is a little larger and the range grows too. It then spells numbers
+in a fixed width, units first, as nanocot/rows/matrix_tokens.py shows. Questions and scores keep ordinary numbers.
+
 Only the factors are stored. Text, products and chains are made when a row is asked for.
 """
 
@@ -173,7 +176,7 @@ def large_entry_recipe(k: int) -> dict[str, Any]:
         "layers": 3,
         "width": 96,
         "heads": 12,
-        "steps": 8000 * max(k - 2, 1),
+        "steps": 4000 * (k - 1),
         "easing": 0.15,
         "lr": 5e-3,
         "muon_lr": 0.02,
@@ -207,10 +210,21 @@ def load(config: DataSettings) -> Task:
     if config.preset:
         task.preset = PAPER
         task.recipe = authors_recipe
-    if is_tiny_recipe(config) and max_entry == 1 and config.k <= 3:
-        # Each token that Implicit CoT removes moves the others, which are then learned anew.
-        task.defaults_by_method["icot"] = {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
+    if is_tiny_recipe(config):
+        task.defaults_by_method = exceptions(config.k, max_entry, task.defaults["curriculum"])
     return task
+
+
+def exceptions(k: int, max_entry: int, curriculum: str) -> dict[str, dict[str, Any]]:
+    """Where one method departs from the tiny model's recipe."""
+    by_method: dict[str, dict[str, Any]] = {}
+    if curriculum == "fine":
+        by_method["coconut"] = {"final_share": 0.1 if max_entry == 1 else 0.4}
+    if max_entry == 1 and k <= 3:  # each token that it removes moves the others, which are learned anew
+        by_method["icot"] = {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
+    if max_entry > 1:  # it reads the true steps until its last stage, so it need not wait for a good chain
+        by_method["soft"] = {"warm_up_goal": 10, "final_share": 0.05}
+    return by_method
 
 
 def defaults_of(config: DataSettings, max_entry: int) -> dict[str, Any]:
@@ -229,8 +243,7 @@ def defaults_of(config: DataSettings, max_entry: int) -> dict[str, Any]:
         return defaults
 
     if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
-        final_share = 0.4 if has_large_entries else 0.1
-        defaults |= {"stage_rate": 0.35, "final_share": final_share, "thought_scale": EMBEDDING_SIZE}
+        defaults |= {"stage_rate": 0.35, "thought_scale": EMBEDDING_SIZE}
     defaults["warm_up_must_converge"] = config.n == 2 and max_entry == 1
     return defaults | (large_entry_recipe(config.k) if has_large_entries else small_entry_recipe(config.k))
 

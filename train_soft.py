@@ -65,7 +65,7 @@ class Config(Settings):
     rounds: Positive = from_data()  # steps that are thought, a pass each: enough for 95% of the chains
     slots: Annotated[int, bounded(int, 2)] = from_data()  # tokens that a step is padded or cut to: the same
     selector: Annotated[int, bounded(int, 0, SELECTORS)] = 0  # the chain to follow at inference
-    final_share: Share = 0.3  # of the training after the warm-up, spent in the last stage
+    final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
     argmax: bool = False  # a control: feed back the likeliest token in place of the mean
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that the warm-up may take
 

@@ -53,14 +53,15 @@ def test_an_eased_row_is_never_a_held_out_question():
 
 
 @pytest.mark.parametrize("max_entry", [1, 9, 1000])
-def test_an_eased_row_is_right_and_differs_only_in_its_signs(max_entry):
+def test_an_eased_row_is_right_and_no_larger(max_entry):
     task = data_matmul.load(DataSettings(k=4, max_entry=max_entry, train_size=20))
     rng = np.random.default_rng(0)
     for i, plain in enumerate(task.train):
         row = task.easier_row(i, 0.7, rng)
         factors = factors_of(row)
-        assert (abs(factors) == abs(factors_of(plain))).all()
-        assert (factors >= factors_of(plain)).all()
+        assert (abs(factors) <= abs(factors_of(plain))).all()
+        if max_entry == 1:  # only signs go
+            assert ((factors == factors_of(plain)) | (factors == abs(factors_of(plain)))).all()
         products = [json.loads(step.partition("=")[2]) for step in row.chains[0]]
         assert products == [reduce(np.dot, factors[:count]).tolist() for count in (2, 3)]
         assert json.loads(row.answer) == reduce(np.dot, factors).tolist()

@@ -41,7 +41,21 @@ def test_what_counts_as_the_answer(last_read, written, prediction, passes):
 @pytest.mark.usefixtures("no_curves")
 @pytest.mark.parametrize("method, terms", [("cot", ["chain", "answer"]), ("codi", ["student"])])
 def test_the_validation_loss_is_on_what_inference_writes_without_dropout(method, terms):
-    flags = ["--data", write_rows(), "--model", "tiny", *SMALL, *CPU, "--steps", 3, "--evals", 1, "--dropout", 0.3]
+    flags = [
+        "--data",
+        write_rows(),
+        "--model",
+        "tiny",
+        "--bytes",
+        *SMALL,
+        *CPU,
+        "--steps",
+        3,
+        "--evals",
+        1,
+        "--dropout",
+        0.3,
+    ]
     with watching(method) as watched:
         train(method, *flags)
     oracle = Oracle("run", watched.weights_now())

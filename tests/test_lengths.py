@@ -19,7 +19,22 @@ from nanocot.rows.limits import Limits
 from nanocot.rows.tokenizer import of_bytes
 
 INPUTS = Path(__file__).parent / "inputs"
-TINY = ["--model", "tiny", "--layers", "1", "--width", "8", "--heads", "2", "--steps", "2", "--evals", "1", *CPU]
+TINY = [
+    "--model",
+    "tiny",
+    "--bytes",
+    "--layers",
+    "1",
+    "--width",
+    "8",
+    "--heads",
+    "2",
+    "--steps",
+    "2",
+    "--evals",
+    "1",
+    *CPU,
+]
 LIMITS = Limits(200, 200, 50, 20)
 
 

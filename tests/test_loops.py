@@ -19,7 +19,7 @@ from nanocot.runs.folder import chosen_weights, read_checkpoint
 LOOPS = ["no-cot", "icot", "distill", "coconut", "codi", "soft", "cot2"]
 WITH_STAGES = ["icot", "coconut", "soft", "cot2"]
 
-ROWS = ["--data", "rows", "--model", "tiny", "--batch-size", 3]
+ROWS = ["--data", "rows", "--model", "tiny", "--bytes", "--batch-size", 3]
 FLAGS = [*ROWS, *SMALL, *CPU, "--chains", "all", "--dropout", 0.1, "--steps", 12, "--warm-up", 0.25, "--evals", 2]
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
 

@@ -198,7 +198,7 @@ def check_against_the_oracle(case, model_flags, micro_batches):
             assert_near(update, change(before, oracle.weights), 2e-2, f"update in {where}")
 
 
-TINY = ["--model", "tiny", "--width", 16, "--heads", 2, "--context", 256]
+TINY = ["--model", "tiny", "--bytes", "--width", 16, "--heads", 2, "--context", 256]
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -208,6 +208,7 @@ def test_zero_products_and_a_rising_curve_are_told_apart(no_curves):
     found = study_scores.measure(folder)
     assert found["non_zero"] == 50
     assert found["rise"] == 7
+    assert found["distinct_chains"] == 1  # No-CoT writes none
     assert json.loads((folder / "study.json").read_text()) == {"non_zero": 50}
 
 
@@ -217,6 +218,8 @@ def measured_run(name, accuracy, seconds, rise=0, **further):
     results = {"accuracy": accuracy, "baseline": {"accuracy": 12}, "passes": 7, "train_seconds": seconds, "steps": 10}
     write_json(folder / "results.json", results)
     write_json(folder / "study.json", further)
+    sampled = {"distinct_chains": 1, "distinct_answers": 2, "pass_at_n": 100, "majority": accuracy}
+    write_json(folder / "study-samples.json", sampled)
     curve = [{"step": 9, "valid": {"accuracy": 0}}, {"step": 10, "valid": {"accuracy": rise}}]
     write_lines(folder / "log.jsonl", curve)
     return folder
@@ -238,6 +241,7 @@ def test_the_report_gives_means_marks_and_costs():
         "| k=3, one chain | 12.0 | 95.0 ± 7.1 | 50.0 ↑ (teacher 99) [1/2] | not run |",
         "| k=3, one chain | 9.9 | 9.9 | 9.9 |",
         "| k=3, one chain | 80.0 ± 0.0 |  |  |",
+        "| k=3, one chain | 1.0, 2.0; 100, 95 | 1.0, 2.0; 100, 50 |  |",
         "| k=3, one chain | 7; 10 s | 7; 30 s |  |",
     ]
     assert is_png("out/depth.png")

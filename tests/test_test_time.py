@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, QUICK, SMALL, error_of, log_of, predictions_of, results_of, train, write_dialogues, write_sums
+from conftest import CPU, QUICK, SMALL, error_of, log_of, predictions_of, results_of, train, write_dialogues
 
 import nanocot
 from nanocot import data_graph
@@ -139,7 +139,7 @@ def samples_of(folder):
 
 @pytest.mark.parametrize("method", ["cot", "codi"])
 def test_samples_follow_from_the_seed_and_the_question_alone(method):
-    train(method, "--data", write_sums("sums.jsonl", 80), "--model", "tiny", *QUICK, *SMALL, *CPU)
+    train(method, *HOPS)
     five = scored("--samples", 5)
     assert samples_of(scored("--samples", 5, "--eval-batch", 3)) == samples_of(five)
     assert samples_of(scored("--samples", 2, "--eval-limit", 3)) == [row[:2] for row in samples_of(five)[:3]]

@@ -83,5 +83,5 @@ def test_hops_in_a_file_gets_the_built_in_tasks_thoughts():
         )[0]
         for data in ("hops", "hops.jsonl")
     ]
-    for name in "curriculum", "stages", "thoughts_per_step", "step_tokens", "thought_scale", "muon_lr":
+    for name in "curriculum", "stages", "thoughts_per_step", "step_tokens", "thought_scale", "muon_lr", "steps":
         assert getattr(configs[0], name) == getattr(configs[1], name)

@@ -11,6 +11,8 @@ RISE = 2  # points, over the last tenth of a run, which lies in the last stage o
 LEGEND = f"""Test scores in %: the mean ± the standard deviation over seeds. `[1/3]`: one seed of three has finished.
 ↑: on some seed, validation rose by {RISE} points or more over the last tenth of the run. The baseline is the most
 common answer, or LEAD-3."""
+SAMPLES_CAPTION = f"""In {study_scores.SAMPLING.samples} samples at temperature 1, for each of the first
+{study_scores.SAMPLED_ROWS} test rows: distinct chains, distinct answers; pass@n, and the majority's accuracy."""
 
 
 def spread(seeds: list[dict], name: str) -> str:
@@ -35,6 +37,16 @@ def result_text(seeds: list[dict], metric: str, wanted_seeds: int) -> str:
     if len(seeds) < wanted_seeds:
         text += f" [{len(seeds)}/{wanted_seeds}]"
     return text
+
+
+def samples_text(seeds: list[dict]) -> str:
+    sampled = [seed for seed in seeds if "pass_at_n" in seed]
+    if not sampled:
+        return ""
+    chains, answers, any_right, majority = (
+        statistics.fmean(seed[name] for seed in sampled) for name in study_scores.SAMPLED_SCORES
+    )
+    return f"{chains:.1f}, {answers:.1f}; {any_right:.0f}, {majority:.0f}"
 
 
 def cost_text(seeds: list[dict]) -> str:
@@ -83,6 +95,10 @@ def section(table: str, found: study_scores.Found, folders: dict[study_plan.Cell
     if is_table_1:
         non_zero = {cell: spread(seeds, "non_zero") for cell, seeds in found.items()}
         paragraphs += ["On products that are not zero:", grid(non_zero)]
+
+    samples = {cell: samples_text(seeds) for cell, seeds in found.items()}
+    if any(samples.values()):
+        paragraphs += [SAMPLES_CAPTION, grid(samples)]
 
     costs = {cell: cost_text(seeds) for cell, seeds in found.items()}
     return [*paragraphs, "Sequential passes; and the fastest seed's training time:", grid(costs)]

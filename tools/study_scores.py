@@ -3,25 +3,33 @@
 import json
 from pathlib import Path
 
-from nanocot.eval import score
+from nanocot.eval import predict, score
 from nanocot.process import join
 from nanocot.runs.folder import read_config
 from nanocot.runs.scored_rows import own_test_rows
 from nanocot.runs.solver import load_solver
 from nanocot.scores.metrics import exact_match
+from nanocot.scores.report import results_of
+from nanocot.scores.sampling import Sampling
 from nanocot.storage import read_lines, write_json
 from nanocot.tools import probe_rows, study_plan
 
 Found = dict[study_plan.Cell, list[dict]]  # what `measure` gives for each finished seed
 
+SAMPLING = Sampling(samples=16, temperature=1.0, seed=0)
+SAMPLED_ROWS = 100
+SAMPLED_SCORES = ["distinct_chains", "distinct_answers", "pass_at_n", "majority"]
+
 
 def measure(folder: Path) -> dict:
-    """results.json, the further scores, and the rise. The further scores take time, so they are kept in study.json."""
+    """results.json, the further scores, and the rise. The further scores take time, so they are kept in the folder."""
     results = json.loads((folder / "results.json").read_bytes())
-    kept = folder / "study.json"
-    if not kept.exists():
-        write_json(kept, further_scores(folder))
-    return results | json.loads(kept.read_bytes()) | {"rise": final_rise(folder, results)}
+    for name, work_out in {"study.json": further_scores, "study-samples.json": sampled_scores}.items():
+        kept = folder / name
+        if not kept.exists():
+            write_json(kept, work_out(folder))
+        results |= json.loads(kept.read_bytes())
+    return results | {"rise": final_rise(folder, results)}
 
 
 def further_scores(folder: Path) -> dict:
@@ -43,6 +51,16 @@ def further_scores(folder: Path) -> dict:
             predictions, answers = predictions_and_answers(non_zero)
             scores["non_zero"] = exact_match(predictions, answers)["accuracy"]
     return scores
+
+
+def sampled_scores(folder: Path) -> dict:
+    """How many different chains and answers sampling finds, and what they are worth. Summaries have none."""
+    rows, guess = own_test_rows(folder)
+    if guess is None:
+        return {}
+    solver = load_solver(folder, join("auto")).for_inference()
+    results = results_of(predict(solver, rows[:SAMPLED_ROWS], SAMPLING), guess)
+    return {name: results[name] for name in SAMPLED_SCORES}
 
 
 def predictions_and_answers(records: list[dict]) -> tuple[list[str], list[str]]:

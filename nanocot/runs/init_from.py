@@ -76,8 +76,10 @@ def questions_of(rows: Sequence[Example]) -> list[str]:
 def check_same_model(folder: Path, config: Settings) -> None:
     """All that can be compared before a model is loaded."""
     theirs = stored_settings(Settings, folder)
-    if "tiny" in (config.model, theirs.model):  # its vocabulary follows from the data
-        must_agree = ["model", *TINY_SHAPE, "k", "n", "max_entry", "nodes"]
+    if "tiny" in (config.model, theirs.model):
+        must_agree = ["model", *TINY_SHAPE]
+        if own_tiny_tokenizer(config) or own_tiny_tokenizer(theirs):  # its vocabulary follows from these
+            must_agree += ["k", "n", "max_entry", "nodes"]
     elif theirs.model_sha256:  # which is compared later, wherever the model lies
         must_agree = ["lora_rank", "lora_alpha"]
     else:

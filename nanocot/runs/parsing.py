@@ -66,7 +66,7 @@ def with_defaults(method: str, kind: type[Config], given: dict[str, Any], task: 
     if not so_far.get("model"):
         raise InputError("this data set names no model; give --model")
     model = ALIASES.get(so_far["model"], so_far["model"])
-    of_the_text = tiny_text.defaults_of(kind(**given | {"model": model}), task)
+    of_the_text = tiny_text.defaults_of(method, replace(kind(**given), model=model), task)
     preset = task.preset | (task.recipe(method, so_far) if task.recipe else {})
 
     values: dict[str, Any] = {}
