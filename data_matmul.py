@@ -144,23 +144,20 @@ def largest_entry(factors: int, n: int, max_entry: int) -> int:
     return n ** (factors - 1) * max_entry**factors
 
 
+def spelled_bound(factors: int, config: DataSettings, max_entry: int) -> int:
+    """The entry that a product of so many is given room for. All steps get the same, and so line up in any chain."""
+    is_step = 1 < factors < config.k
+    return largest_entry(config.k - 1 if is_step else factors, config.n, max_entry)
+
+
 def tiny_tokenizer(config: DataSettings) -> Tokenizer:
     k = config.k
     spans = [(start, stop) for start in range(k) for stop in range(start + 1, k + 1)]
-    bounds = {label(start, stop): largest_entry(stop - start, config.n, config.max_entry) for start, stop in spans}
+    bounds = {label(start, stop): spelled_bound(stop - start, config, config.max_entry) for start, stop in spans}
     known = f"MATMUL up to k={k} and entries to {config.max_entry}"
     if getattr(config, "spelling", None) == "fixed":
         return matrix_tokens.fixed(bounds, config.n, known)
     return matrix_tokens.usual(list(bounds), config.n, max(bounds.values()), known)
-
-
-def chain_length(config: DataSettings, max_entry: int, spelling: str) -> int:
-    """In the tiny model's tokens, if no number takes more than it must: a label and a matrix for each step."""
-    tokens = 0
-    for factors in range(2, max(config.k, 3)):
-        width = matrix_tokens.width_for(largest_entry(factors, config.n, max_entry)) if spelling == "fixed" else 1
-        tokens += 1 + config.n**2 * width
-    return tokens
 
 
 def small_entry_recipe(k: int) -> dict[str, Any]:
@@ -176,13 +173,14 @@ def large_entry_recipe(k: int) -> dict[str, Any]:
         "layers": 3,
         "width": 96,
         "heads": 12,
-        "steps": 4000 * (k - 1),
+        "steps": 2000 * max(k, 4),
         "easing": 0.15,
         "lr": 5e-3,
         "muon_lr": 0.02,
         "weight_decay": 0.03,
         "muon_decay": 0.03,
         "decay_share": 0.7,
+        "decay_power": 2,
         "warm_up_goal": 35,
         "warm_up": 0.45,
         "valid_limit": 250,
@@ -231,7 +229,8 @@ def defaults_of(config: DataSettings, max_entry: int) -> dict[str, Any]:
     has_large_entries = max_entry > 1 and is_tiny_recipe(config)
     spelling = getattr(config, "spelling", None) or ("fixed" if has_large_entries else "usual")
     chain_steps = max(config.k - 2, 1)
-    chain_tokens = chain_length(config, max_entry, spelling)
+    digits = matrix_tokens.width_for(spelled_bound(2, config, max_entry)) if spelling == "fixed" else 1
+    chain_tokens = chain_steps * (1 + config.n**2 * digits)  # a label and its matrix, for the tiny model
     defaults = {
         "model": "tiny",
         "max_entry": max_entry,

@@ -174,7 +174,7 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            share = trapezoid(step, config.steps, config.decay_share)  # up to 1, level, and at the end down to 0
+            share = trapezoid(step, config.steps, config.decay_share, config.decay_power)  # up to 1, level, down to 0
             if not run.warming_up:
                 share *= config.stage_rate  # at the rate that leaves a plateau, a stage never settles
             optimizer.set_learning_rate(share)

@@ -145,7 +145,7 @@ def train(config: Config, task: Task) -> Path:
 
             optimizer.sum_gradient_over_processes()
             gradient_norm = optimizer.clip_gradient(config.clip)
-            share = trapezoid(step, config.steps, config.decay_share)  # up to 1, level, and at the end down to 0
+            share = trapezoid(step, config.steps, config.decay_share, config.decay_power)  # up to 1, level, down to 0
             optimizer.set_learning_rate(share)
             optimizer.step()
             optimizer.zero_grad()

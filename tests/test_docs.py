@@ -1,5 +1,6 @@
 """The docs' commands and examples do what their pages say, at a tiny size. Their flags and links are whole."""
 
+import glob
 import json
 import os
 import re
@@ -16,12 +17,25 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import CPU, QUICK, ROOT, predictions_of, results_of, settings_of, steps_of, write_dialogues, write_sums
+from conftest import (
+    CPU,
+    QUICK,
+    ROOT,
+    SHARED,
+    needs_data,
+    predictions_of,
+    results_of,
+    settings_of,
+    steps_of,
+    write_dialogues,
+    write_sums,
+)
 
 import nanocot
 from nanocot import eval as evaluation
 from nanocot import lookup
 from nanocot.model import PAUSE
+from nanocot.rows import files
 from nanocot.rows.values import same
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.storage import read_json
@@ -30,6 +44,8 @@ README = ROOT / "README.md"
 CHANGELOG = ROOT / "CHANGELOG.md"
 DOCS = ROOT / "docs"
 EXTENDING = DOCS / "extending.md"
+NEW_METHOD = DOCS / "new-method.md"
+OWN_FILES = [EXTENDING, NEW_METHOD]  # their commands need the files that they show
 PAGES = [README, CHANGELOG, *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("assignments/**/*.md"))]
 
 # These need a GPU, a server or the whole suite's time. The chain writer and the benchmark have tests of their own.
@@ -191,6 +207,8 @@ class Reader:
             assert results_of(folder)["accuracy"] == pytest.approx(100 * RIGHT_ANSWERS / OWN_ROWS)
         elif "--data" in words:
             assert f"{OWN_ROWS} test rows" in printed
+        elif "--samples" in words:
+            assert "pass_at_n" in printed
         else:
             assert f"accuracy  {results_of(words[1])['accuracy']:.2f}" in printed
             assert predictions_of(words[1])[0]["question"] in printed
@@ -265,7 +283,7 @@ def train_in_this_process(words, folder, one_thread, gpu=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != EXTENDING], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in OWN_FILES], ids=name_of)
 def test_a_pages_commands_give_what_it_says(page, small_gpt2, blank_curves, capsys, monkeypatch):
     if page.stem == "study":
         monkeypatch.setattr("nanocot.tools.study_runs.train", train_in_this_process)
@@ -320,6 +338,16 @@ def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     assert "this model knows MATMUL" in capsys.readouterr().out.splitlines()[-1]
 
 
+@needs_data
+def test_the_data_pages_recipe_gives_the_excerpt():
+    shutil.copytree(SHARED / "gsm8k_aug", "gsm8k-excerpt", copy_function=shutil.copyfile)
+    os.chmod("gsm8k-excerpt", 0o755)
+    [recipe] = python_blocks(DOCS / "data.md")
+    exec(recipe, {})
+    splits, _ = files.read_splits(Path("gsm8k-excerpt"))
+    assert [len(rows) for rows in splits] == [10_432, 500, 1319]
+
+
 def test_answers_compare_as_the_run_folder_page_shows():
     text = (DOCS / "run-folder.md").read_text("utf-8")
     pairs = re.findall(r"`([^`]+)` ([=≠]) `([^`]+)`", text)
@@ -331,10 +359,8 @@ def test_answers_compare_as_the_run_folder_page_shows():
 # ---------------------------------------------------------------------------------------- a user's own script and data
 
 
-def save_examples(page):
-    """The changelog also shows each in its old form, which imports no nanocot."""
-    script, data = [block for block in python_blocks(page) if "from nanocot import" in block]
-    Path("train_pause.py").write_text(script)
+def save_example_data():
+    [data] = python_blocks(EXTENDING)
     Path("data_sums.py").write_text(data)
 
 
@@ -343,9 +369,10 @@ def check_sums(folder):
         assert int(record["answer"]) == sum(map(int, record["question"].split("+")))
 
 
-@pytest.mark.parametrize("page", [EXTENDING, CHANGELOG], ids=name_of)
-def test_the_example_script_trains_on_the_example_data(page, no_curves):
-    save_examples(page)
+def test_the_changelogs_script_trains_on_its_data(no_curves):
+    script, data = [block for block in python_blocks(CHANGELOG) if "from nanocot import" in block]  # the new forms
+    Path("train_pause.py").write_text(script)
+    Path("data_sums.py").write_text(data)
     sizes = {"steps": 20, "batch_size": 8, "eval_limit": 4, "evals": 1, "width": 16, "heads": 2}
     run = nanocot.train("pause", data="sums", pauses=3, warm_up=0.25, **sizes)
     check_scores(run.folder)
@@ -361,7 +388,7 @@ def test_the_example_script_trains_on_the_example_data(page, no_curves):
 
 
 def test_the_example_data_has_two_names_and_its_own_tokens():
-    save_examples(EXTENDING)
+    save_example_data()
     assert {"sums", "sums-large"} <= lookup.data_sets().keys()
     tokenizer = nanocot.make_tokenizer(nanocot.Settings(data="sums-large", model="tiny"))
     assert len(tokenizer.encode("39+39+39=117\n")) == 7
@@ -399,23 +426,37 @@ def installed():
 @pytest.mark.parametrize("set_up", [in_a_clone, installed])
 def test_the_extending_page_to_the_letter(set_up):
     run = set_up()
-    save_examples(EXTENDING)
-    train_pause, score, probe, show_rows, train_on_sums = commands(EXTENDING)
-
-    run(*train_pause, *SHORT)
-    check_run(Path("runs/pause"), [*train_pause, *SHORT])
-    results = results_of("runs/pause")
-    assert results["passes"] == 1
-    assert f"accuracy  {results['accuracy']:.2f}" in run(*score)
-    run(*probe, "--rows", "8")
-    assert read_json(Path("runs/pause/probes/probes.json"))["positions"] == ["question", *"_____", "####"]
-
+    save_example_data()
+    show_rows, train_on_sums = commands(EXTENDING)
     assert run(*show_rows).count('"question"') == 3
     run(*train_on_sums, *SHORT)
     folder = Path("runs/codi-sums-1")
     check_run(folder, [*train_on_sums, *SHORT])
     check_sums(folder)
     assert settings_of(folder)["thoughts"] == 4  # the data file's default
+
+
+@pytest.mark.slow
+def test_the_new_method_page_with_short_runs_outside_the_checkout():
+    run = installed()
+    script, experiment = python_blocks(NEW_METHOD)
+    Path("train_guided.py").write_text(script)
+    short = "steps=6, batch_size=8, eval_limit=8, evals=1, train_size=200, seed=seed"
+    Path("experiment.py").write_text(experiment.replace("seed=seed", short))
+    [words] = commands(NEW_METHOD)
+    output_of(sys.executable, *words, env=run.keywords["env"])
+    assert len(finished_runs()) == 12
+    assert steps_of("runs/guided/0")[-1]["loss"].keys() == {"thoughts", "answer"}
+
+    compare, *questions = [line.split() for line in re.findall(r"^    nanocot (.+)", NEW_METHOD.read_text(), re.M)]
+    run(*[found for word in compare for found in sorted(glob.glob(word)) or [word]])
+    table = [line for line in Path("comparison/compare.md").read_text("utf-8").splitlines() if line.startswith("|")]
+    for line, name in zip(table[2:], ["codi", "guided", "codi-pause", "guided-pause"], strict=True):
+        assert f"{np.mean([results_of(f'runs/{name}/{seed}')['accuracy'] for seed in range(3)]):.1f} ±" in line
+    for words in questions:
+        assert "accuracy" in run(*words)
+    run("probe", "runs/guided/0", "--rows", "8")
+    assert read_json(Path("runs/guided/0/probes/probes.json"))["positions"].count("z") == 3
 
 
 # ------------------------------------------------------------------------------------------------------ flags and links
@@ -451,7 +492,7 @@ def test_the_flags_page_has_evals_flags_and_no_others(capsys):
     assert flags_in_tables("eval.py") == flags_of(evaluation, capsys)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != EXTENDING], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_FILES], ids=name_of)
 def test_a_pages_training_commands_have_their_scripts_flags(page):
     for file, *flags in commands(page):
         if file.startswith("train_"):

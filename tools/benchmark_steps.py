@@ -129,7 +129,7 @@ class Ours:
 
         optimizer.sum_gradient_over_processes()
         gradient_norm = optimizer.clip_gradient(config.clip)
-        optimizer.set_learning_rate(trapezoid(step, config.steps))
+        optimizer.set_learning_rate(trapezoid(step, config.steps, config.decay_share, config.decay_power))
         optimizer.step()
         optimizer.zero_grad()
         run.record_step(batch, gradient_norm)

@@ -12,11 +12,11 @@ from nanocot.process import WORLD
 from nanocot.runs.settings import Settings
 
 
-def trapezoid(step: int, steps: int, decay_share: float = 0.3) -> float:
-    """The share of the full learning rate: up over the first 3% of the steps, level, and down over the last share."""
+def trapezoid(step: int, steps: int, decay_share: float = 0.3, decay_power: float = 1.0) -> float:
+    """The share of the full learning rate: up over the first 3% of the steps, level, and down over the last ones."""
     rising = (step + 1) / (0.03 * steps)
     falling = (steps - step) / max(decay_share * steps, 1e-9)
-    return min(rising, 1, falling)
+    return min(rising, min(falling, 1) ** decay_power)
 
 
 class Optimizer:

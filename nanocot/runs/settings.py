@@ -105,6 +105,7 @@ class Settings(ModelSettings, DataSettings):
     weight_decay: Amount = 0.0  # AdamW's
     muon_decay: Amount = from_data(otherwise=0.0)  # Muon's
     decay_share: Share = from_data(otherwise=0.3)  # of the steps, at the end, over which the learning rates fall
+    decay_power: Amount = from_data(otherwise=1.0)  # of that fall: 1 is a line, and 2 spends longer at low rates
     clip: Annotated[float, bounded(float, 1e-6)] = 1.0  # the gradient's largest norm
     warm_up: Share = by_model(tiny=0.6, pretrained=0)  # the largest share of the steps that a CoT warm-up may take
     warm_up_goal: Amount = from_data(otherwise=WARM_UP_GOAL)  # the validation score, as plain CoT, that ends it
