@@ -38,6 +38,7 @@ from nanocot.rows.generated import (
     curriculum_defaults,
     is_tiny_recipe,
     most_training_rows,
+    steps_for_thoughts,
     three_splits,
 )
 
@@ -193,7 +194,7 @@ def load_hops(config: DataSettings) -> Task:
     defaults |= curriculum_defaults(config, chain_tokens, chain_tokens, thoughts_per_step=1)
     by_method = {}
     if is_tiny_recipe(config):
-        defaults |= {"muon_lr": 0.005, "steps": 400 + 200 * config.k}
+        defaults |= {"muon_lr": 0.005, "steps": steps_for_thoughts(chain_tokens)}
         if defaults["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
             defaults["thought_scale"] = EMBEDDING_SIZE
             by_method["coconut"] = {"final_share": 0.1}

@@ -441,8 +441,8 @@ def test_the_new_method_page_with_short_runs_outside_the_checkout():
     run = installed()
     script, experiment = python_blocks(NEW_METHOD)
     Path("train_guided.py").write_text(script)
-    short = "steps=6, batch_size=8, eval_limit=8, evals=1, train_size=200, seed=seed"
-    Path("experiment.py").write_text(experiment.replace("seed=seed", short))
+    short = "steps=6, batch_size=8, eval_limit=8, evals=1, train_size=200"
+    Path("experiment.py").write_text(experiment.replace("steps=1200", short))
     [words] = commands(NEW_METHOD)
     output_of(sys.executable, *words, env=run.keywords["env"])
     assert len(finished_runs()) == 12

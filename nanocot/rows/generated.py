@@ -45,6 +45,11 @@ def is_tiny_recipe(config: Any) -> bool:
     return not config.preset and getattr(config, "model", None) in (None, "tiny")
 
 
+def steps_for_thoughts(chain_tokens: int) -> int:
+    """On HOPS. Each token is a stage of a curriculum, and CODI's first plateau is no shorter for a short chain."""
+    return max(600 + 200 * chain_tokens, 2000)
+
+
 def curriculum_defaults(config: Any, chain_steps: int, chain_tokens: int, thoughts_per_step: int) -> dict[str, Any]:
     """Coconut's and Implicit CoT's: enough stages to replace the whole chain, a token or a step at a time."""
     asked_for = getattr(config, "curriculum", None)

@@ -43,7 +43,7 @@ def check_new_rows(rows: Sequence[Example], folder: Path, own: DataSettings, cha
         return
     if all(new.answer == old.answer for new, old in pairs):
         raise InputError(f"--k {changes['k']} changes nothing in the test rows of {own.data}")
-    say(f"These questions do not state k, so the model still aims at {own.k}, unless --thoughts changes its depth.")
+    say("These questions do not state k, so only --thoughts can tell the model that it has changed.")
 
 
 def test_file_of(config: DataSettings) -> Path | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nanocot.rows import words
-from nanocot.rows.generated import EMBEDDING_SIZE, curriculum_defaults, is_tiny_recipe
+from nanocot.rows.generated import EMBEDDING_SIZE, curriculum_defaults, is_tiny_recipe, steps_for_thoughts
 from nanocot.rows.task import Task
 from nanocot.runs.build import own_tiny_tokenizer
 from nanocot.runs.settings import Settings
@@ -31,7 +31,7 @@ def defaults_of(method: str, config: Settings, task: Task) -> dict[str, Any]:
 
 def short_chain_recipe(method: str, config: Settings, chain_steps: int, chain_tokens: int) -> dict[str, Any]:
     """A thought in the place of each token of the chain."""
-    recipe = {"thoughts": chain_tokens, "bot": False, "muon_lr": 0.005, "steps": 600 + 200 * chain_tokens}
+    recipe = {"thoughts": chain_tokens, "bot": False, "muon_lr": 0.005, "steps": steps_for_thoughts(chain_tokens)}
     recipe |= curriculum_defaults(config, chain_steps, chain_tokens, thoughts_per_step=2)
     if recipe["curriculum"] == "fine":  # it is, unless Coconut is asked for the published one
         recipe["thought_scale"] = EMBEDDING_SIZE
