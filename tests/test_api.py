@@ -17,7 +17,7 @@ from nanocot.runs.folder import chosen_weights
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 
-TINY = {"model": "tiny", "layers": 1, "width": 16, "heads": 2, "device": "cpu"}
+TINY = {"model": "tiny", "bytes": True, "layers": 1, "width": 16, "heads": 2, "device": "cpu"}
 BRIEF = TINY | {"steps": 3, "evals": 1, "train_size": 20, "eval_limit": 2, "batch_size": 4}
 MATRICES = "A=[[1,0],[-1,1]] B=[[0,1],[1,1]] C=[[1,1],[0,-1]] D=[[1,0],[0,1]]"
 

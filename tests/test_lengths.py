@@ -46,7 +46,7 @@ def records_of(folder):
 def parrot(monkeypatch):
     """A model that repeats what stands in quotes, as far as decoding lets it."""
 
-    def generate(model, state, limit):
+    def generate(model, state, limit, sampler):
         quoted = [bytes(token for token in row if token < 256).split(b'"')[1] for row in state.tokens]
         return [[*b" ", *text, model.eos][:limit] for text in quoted]
 

@@ -287,10 +287,10 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
     tuned = TUNED & expected.keys()
     if "--warm-up" in OWN_FLAGS[method]:  # the script's default wins over the data's
         tuned.remove("warm_up")
-    if method == "coconut":  # it alone leaves this to the data
-        tuned.add("final_share")
     expected |= {name: value for name, value in matmul_defaults().items() if name in tuned}
     expected["heads"] = 4
+    if method == "coconut":
+        expected["final_share"] = 0.1
     if method == "icot":
         expected |= {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
     assert {name: used[name] for name in expected} == expected

@@ -176,7 +176,7 @@ def test_a_number_beyond_any_float_stays_on_the_scale():
 
 
 def test_states_keep_their_rows_and_leave_the_model_as_it_was():
-    run = nanocot.load(train_on_sums("coconut", "tiny", *SMALL), "cpu")
+    run = nanocot.load(train_on_sums("coconut", "tiny", "--bytes", *SMALL), "cpu")
     solver = replace(run.solver, config=replace(run.config, eval_batch=7))
     rows = load_task(run.config).train[::-1]  # the longest first, so that batching has to reorder them
 

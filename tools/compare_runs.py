@@ -116,6 +116,7 @@ def own_settings_of(config: dict) -> dict[str, str]:
     values = asdict(Settings()) | config["settings"]
     data_name = None if Path(str(values["data"])).is_absolute() else values["data"]
     values["data_sha256"] = short_hash([data_name, config["data_sha256"], config.get("further_sha256")])
+    values["words"] = values["words"] and short_hash(values["words"])  # too long to show
     values["model_sha256"] = short_hash(values["model_sha256"] or values["model"])
     return {name: as_text(value) for name, value in values.items() if name not in BOOKKEEPING}
 
@@ -136,9 +137,7 @@ def recipe_of(settings: dict[str, str]) -> tuple[tuple[str, str], ...]:
 
 
 def as_text(value: object) -> str:
-    """A default of 32 and a flag's 32.0 are the same. A vocabulary is too long to show."""
-    if isinstance(value, list):
-        return short_hash(value)
+    """A default of 32 and a flag's 32.0 are the same."""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
