@@ -15,6 +15,7 @@ from tools import compare_groups as compare_groups
 from tools import compare_report as compare_report
 from tools import compare_runs as compare_runs
 from tools import export as export
+from tools import notebook as notebook
 from tools import peer as peer
 from tools import pictures as pictures
 from tools import probe as probe

@@ -325,7 +325,7 @@ def test_the_first_command_reaches_99_and_python_gets_the_right_answer_from_it()
 def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     short_train = partial(nanocot.train, steps=4, batch_size=4, eval_limit=4, evals=1, train_size=20)
     monkeypatch.setattr(nanocot, "train", short_train)
-    [example] = python_blocks(DOCS / "python.md")
+    example, _ = python_blocks(DOCS / "python.md")  # test_notebook.py runs the second
     names = {}
     exec(example, names)
 

@@ -128,6 +128,7 @@ def test_every_route_installs_the_same_files_under_one_name(installs, route):
     assert files == installs["wheel"].files()
     assert files.keys() >= {path.name for path in ROOT.glob("*.py")}
     assert not any(name.startswith("tests/") for name in files)
+    assert "tools/notebook.py" not in files  # its page is not installed
 
 
 def test_the_command_trains_and_scores_and_python_loads_the_run(installed):

@@ -9,7 +9,8 @@ from pathlib import Path
 from setuptools.command.build_py import build_py
 
 # The stubs and the files called nanocot.py lead from a clone's folders to one another, and have no use in a wheel.
-CLONE_ONLY = shutil.ignore_patterns("__pycache__", "*.pyi", "nanocot.py", "build_wheel.py")
+# Nor has notebook.py, which needs the docs.
+CLONE_ONLY = shutil.ignore_patterns("__pycache__", "*.pyi", "nanocot.py", "build_wheel.py", "notebook.py")
 
 
 class BuildPackage(build_py):
