@@ -39,6 +39,7 @@ from nanocot.rows.matrix_tokens import matrix_text
 from nanocot.rows.recipes import FIRST_PAPER, authors_recipe
 
 TRAIN_SIZE = 400_000
+PAPERS_MAX_ENTRY = 9
 MOST_IN_A_QUESTION = 2**14  # entries
 MOST_UNSIGNED = 0.8  # the chance that an entry of the easiest rows loses its sign
 LEARNED = 95  # at the full learning rate, a chain that is learned hovers between 96 and 100
@@ -188,8 +189,8 @@ def large_entry_recipe(k: int) -> dict[str, Any]:
 
 
 def load(config: DataSettings) -> Task:
-    max_entry = config.max_entry or (9 if config.preset else 1)
-    if not config.preset:
+    max_entry = config.max_entry or (PAPERS_MAX_ENTRY if config.preset else 1)
+    if max_entry < PAPERS_MAX_ENTRY and not config.preset:
         say(f"A scaled-down setting (entries -{max_entry}..{max_entry}); for the paper's, add --preset paper.")
     factors = draw(config.k, config.n, max_entry, config.train_size)
     train, valid, test = three_splits(factors, example)

@@ -146,7 +146,9 @@ class FusedCrossEntropy(torch.autograd.Function):
         d_hidden = torch.empty_like(hidden) if hidden_trains else None
         d_head = torch.zeros_like(head, dtype=precise) if head_trains else None
 
-        most_logits = min(CHUNK, CPU_CHUNK) if head.is_cpu else CHUNK
+        most_logits = CHUNK
+        if head.is_cpu:  # each chunk reads the whole head, so a very large head is worth larger chunks
+            most_logits = min(CHUNK, max(CPU_CHUNK, head.numel() // 8))
         chunk_size = max(1, most_logits // len(head))
         for start in range(0, len(hidden), chunk_size):
             chunk = slice(start, start + chunk_size)

@@ -226,6 +226,16 @@ def test_the_gpu_check_needs_no_network_and_goes_on_past_a_failure():
         assert "| cot |" in text and "Done in" in text, title
 
 
+@pytest.mark.slow
+def test_the_check_of_learning_compares_its_three_runs(small_gpt2):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    short = ["--steps", "5", "--evals", "1", "--valid-limit", "4", "--eval-limit", "4"]
+    words = ["bash", ROOT / "tools" / "learn_check.sh", small_gpt2, "runs", *short]
+    table = subprocess.run(words, env=os.environ | {"PATH": path}, capture_output=True, text=True, check=True).stdout
+    scripts = [line.split("|")[3].strip() for line in table.splitlines()[2:5]]
+    assert scripts == ["train_cot", "train_cot", "train_coconut"]
+
+
 def test_the_gpu_check_says_what_it_had_no_time_for():
     status, sections = gpu_check(LIMIT="0")
     assert status == 1

@@ -42,6 +42,19 @@ def two_cells(monkeypatch):
 # ------------------------------------------------------------------------------------------------------------- the plan
 
 
+def test_a_study_of_other_data_is_labelled_by_its_name_and_quotes_no_paper():
+    study.main(["--data", "hops", "--seeds", "1", "--report"])
+    report = REPORT.read_text()
+    assert "| hops |  | not run |" in report
+    assert "k=3" not in report and "paper" not in report
+
+
+def test_a_study_of_other_data_leaves_each_method_its_defaults(capsys):
+    found = commands(capsys, "--data", "mine.csv", "--quick")
+    assert len(found) == len(study_plan.METHODS)
+    assert found[0][:-2] == ["python", "train_cot.py", "--data", "mine.csv", "--seed", "0"]
+
+
 def test_every_cell_is_a_command_that_its_script_takes(capsys):
     tiny = commands(capsys, "--seeds", "1")
     paper = commands(capsys, "--preset", "paper")

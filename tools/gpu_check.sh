@@ -82,6 +82,10 @@ say "# GPU check, $(date +%F)"
 check "The device" python -c "import torch; print(torch.__version__, torch.cuda.get_device_name())"
 check "The GPU against the CPU" python -m pytest -q -n 4 --tb=short --disable-warnings "$project/tests/test_gpu.py"
 
+if [[ ${1:-} != --offline ]]; then  # random weights have nothing to start from
+    check "GPT-2 learns HOPS" bash "$project/tools/learn_check.sh" "$gpt2" "$scratch/hops"
+fi
+
 check "The fused loss" python "$project/tools/benchmark.py" loss "${loss_flags[@]}"
 benchmark "GPT-2, GSM8K: a step" train "$gpt2" "$rows"
 

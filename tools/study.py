@@ -3,6 +3,7 @@
 python tools/study.py --quick                  # one seed of Table 1's one-chain rows
 python tools/study.py                          # Table 1, depth, ablations, capacity and feedback; three seeds
 python tools/study.py --tables ablations       # some of them
+python tools/study.py --data my_task.csv       # every method on other data than MATMUL
 python tools/study.py --preset paper --print   # the command for every cell of both papers' tables
 
 Other flags, such as --width 128, go to every run and win over a cell's own. Give such a study its own --out.
@@ -28,6 +29,7 @@ Commands = dict[Path, list[str]]  # by run folder
 @dataclass
 class Options:
     seeds: Positive | None = None  # (3; with the preset, 1)
+    data: str = "matmul"  # any other gets one table, of every method with its defaults
     quick: bool = False  # one seed of Table 1's one-chain rows
     preset: Literal["paper"] | None = None  # both papers' tables, at their sizes: weeks on a GPU
     multi_chain: str = "gsm8k-chains"  # the folder of the preset's multi-chain GSM8K
@@ -40,6 +42,8 @@ class Options:
 def chosen_cells(options: Options, tables: list[str]) -> list[study_plan.Cell]:
     if options.preset:
         return study_plan.paper_cells(options.multi_chain)
+    if options.data != "matmul":
+        return study_plan.own_data_cells(options.data)
     if options.quick:
         return [cell for cell in study_plan.tiny_cells() if cell.table == "table" and "one chain" in cell.row]
     return [cell for cell in study_plan.tiny_cells() if cell.table in tables]
@@ -111,6 +115,8 @@ def main(argv: list[str] | None = None) -> None:
     options = Options(**given)
     if options.quick and options.preset:
         parser.error("give either --quick or --preset")
+    if options.data != "matmul" and options.preset:
+        parser.error("the preset's study has the papers' data; give either --data or --preset")
     if any(flag.partition("=")[0] in ("--seed", "--resume") for flag in flags):
         parser.error("the study resumes by itself, and counts its seeds from 0 up to --seeds")
 

@@ -87,7 +87,8 @@ class Cell:
 
     @property
     def schedule(self) -> list[str]:
-        return [] if "--preset" in self.flags else reported_schedule(self.method)
+        has_own_defaults = "--preset" in self.flags or "--data" in self.flags
+        return [] if has_own_defaults else reported_schedule(self.method)
 
 
 def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
@@ -119,6 +120,12 @@ def tiny(method: str, k: int, chains: str = "1", more: str = "", times: int = 1)
         if method == "CoT":  # it then needs the same start on one chain as the others have
             flags += ["--warm-up", "0.6"]
     return (*flags, *more.split())
+
+
+def own_data_cells(data: str) -> list[Cell]:
+    """One row, named after the data: every method with its defaults for it."""
+    row = data.replace("|", r"\|")  # a bare one would end the table's cell
+    return [Cell("your data", row, method, ("--data", data)) for method in METHODS]
 
 
 def tiny_cells() -> list[Cell]:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 ONEDNN = (
     torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, MKL is as fast or faster
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # it is private, and some builds lack it
 )
 ONEDNN_BFLOAT16 = ONEDNN and torch.cpu._is_avx512_bf16_supported()
