@@ -43,6 +43,7 @@ from nanocot.storage import read_json
 README = ROOT / "README.md"
 CHANGELOG = ROOT / "CHANGELOG.md"
 DOCS = ROOT / "docs"
+TUTORIAL = DOCS / "tutorial.md"
 EXTENDING = DOCS / "extending.md"
 NEW_METHOD = DOCS / "new-method.md"
 OWN_FILES = [EXTENDING, NEW_METHOD]  # their commands need the files that they show
@@ -52,7 +53,6 @@ PAGES = [README, CHANGELOG, *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("assig
 NOT_HERE = re.compile(r"--preset paper(?! --print)|-m pytest|write_chains|benchmark")
 SHORT = [*QUICK, *CPU]
 GENERATED = (None, "matmul", "hops", "reach", "reach-frontier")  # values of --data that get the tiny model
-FROM_THE_TUTORIALS_RUNS = {"codi-eased-curves.png", "codi-eased-thoughts.png", "cot2-frontier.png"}
 OWN_ROWS = 30  # in my_task.csv
 RIGHT_ANSWERS = 12  # in answers.txt
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "tests", "docs", "build", "*.egg-info")
@@ -69,6 +69,10 @@ def commands(page):
 
 def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+def pictures_of(page):
+    return set(re.findall(r"images/([\w-]+\.png)", page.read_text("utf-8")))
 
 
 def value_of(flag, words):
@@ -259,7 +263,8 @@ class Reader:
     def pictures(self, words):
         self.run([*words, *SHORT])
         drawn = {path.name for path in Path("runs/pictures").iterdir()}
-        assert drawn >= {path.name for path in (DOCS / "images").iterdir()} - FROM_THE_TUTORIALS_RUNS
+        from_their_own_commands = pictures_of(README) | pictures_of(TUTORIAL)
+        assert drawn >= {path.name for path in (DOCS / "images").iterdir()} - from_their_own_commands
 
     def make(self, words):
         _, name, folder, *_ = words
@@ -507,9 +512,16 @@ def test_the_data_pages_graphs_have_the_right_answers(capsys):
 
 def test_the_tutorial_quotes_the_scripts_as_they_are():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("*.py"))
-    quotations = [block for block in python_blocks(DOCS / "tutorial.md") if "question.last" not in block]
-    lines = [line.strip() for block in quotations for line in block.splitlines()]
+    lines = [line.strip() for block in python_blocks(TUTORIAL) for line in block.splitlines()]
+    assert lines
     assert [line for line in lines if line not in source] == []
+
+
+def test_each_of_the_tutorials_pictures_is_named_after_one_of_its_runs():
+    folders = {value_of("--out", words) for words in commands(TUTORIAL)}
+    pictured = {f"runs/{name.rpartition('-')[0]}" for name in pictures_of(TUTORIAL)}
+    assert pictured
+    assert pictured <= folders
 
 
 def prose_of(page):

@@ -69,6 +69,10 @@ def test_the_notebooks_links_lead_where_the_pages_do():
     assert targets(notebook.NOTEBOOK) == targets(notebook.PAGE) != []
 
 
+def test_a_link_within_the_page_keeps_only_its_words():
+    assert texts_of("[Part A](#a-part) and [more](more.md#a)") == ["Part A and [more](../docs/more.md#a)"]
+
+
 def clone_here():
     for folder in "nanocot", "tools", "notebooks":
         shutil.copytree(ROOT / folder, folder)

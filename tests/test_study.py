@@ -194,13 +194,13 @@ def test_the_pictures_come_from_the_studys_own_runs(capsys):
     flags = [*QUICK, *SMALL, "--eval-limit", "40"]
     table_1 = ["--tables", "table", "--seeds", "1", *flags]
     before = commands(capsys, *table_1)
-    for _, script, *own_flags in before:
-        if script == "train_codi.py" and "codi-k-3-" in own_flags[-1]:
-            lookup.script("train_codi").main(own_flags)
+    pictured = [words for words in before if words[1] == "train_codi.py" and "codi-k-3-" in words[-1]]
+    _, _, *own_flags = pictured[0]
+    lookup.script("train_codi").main(own_flags)
 
     pictures.main(["--out", "images", *flags])
-    assert capsys.readouterr().out.count("  done  ") == 1  # Implicit CoT's run, which was not there yet
-    assert len(commands(capsys, *table_1)) == len(before) - 3
+    assert capsys.readouterr().out.count("  done  ") == 1  # CODI's other run, which was not there yet
+    assert len(commands(capsys, *table_1)) == len(before) - 2
     assert all(is_png(f"images/{name}.png") for name in pictures.PICTURES)
 
 

@@ -25,6 +25,7 @@ LONGEST_LINE = 120  # ruff checks notebooks too
 PARAGRAPH = re.compile(r"^```.*?^```$|(?:^[^\n]+\n?)+", re.M | re.S)  # a fenced block is one, blank lines and all
 PICTURE = re.compile(r"!\[.*\]\(images/.*-(?P<kind>\w+)\.png\)")  # a run's curves.png is images/NAME-curves.png
 LINK = re.compile(r"\]\((?!#|\w+://)")  # to another file
+LINK_WITHIN = re.compile(r"\[(?P<words>[^]]*)\]\(#.*?\)")
 LOAD = re.compile(r'nanocot\.load\("(?P<folder>.*?)"\)')
 
 SET_UP = """\
@@ -85,6 +86,13 @@ def probing_code(name: str, flags: list[str]) -> str:
     return f"probe.main([{', '.join(words)}])"
 
 
+def relinked(prose: str) -> str:
+    """Links start from the notebook's folder. Those within the page go, as each viewer names headings its own way."""
+    prose = LINK_WITHIN.sub(r"\g<words>", prose)
+    prose = LINK.sub("](../docs/", prose)
+    return prose.replace("../docs/../", "../")
+
+
 def cells_of(page: str) -> Iterator[Cell]:
     probed = ""  # the latest run to be probed: a probe's picture is of that one
     for match in PARAGRAPH.finditer(page):
@@ -108,7 +116,7 @@ def cells_of(page: str) -> Iterator[Cell]:
             if picture["kind"] != "curves":  # the cell that trains has shown those
                 yield Cell("code", f'Image({probed}.folder / "probes" / "{picture["kind"]}.png")')
         elif not paragraph.startswith("```output\n"):
-            yield Cell("markdown", LINK.sub("](../docs/", paragraph).replace("../docs/../", "../"))
+            yield Cell("markdown", relinked(paragraph))
 
 
 def with_prose_joined(cells: Iterator[Cell]) -> list[Cell]:

@@ -1,4 +1,4 @@
-"""Make the pictures of the study's runs for the docs. The three that it needs are trained, if they are not there.
+"""Make the pictures of the study's runs for the docs. The two that it needs are trained, if they are not there.
 
 python tools/pictures.py --out docs/images
 
@@ -15,7 +15,6 @@ from nanocot.runs.folder import is_finished
 from nanocot.tools import probe, study_plan, study_runs
 
 PICTURES = {  # name: (method, chains, file in the run folder)
-    "icot-curves": ("Implicit", "1", "curves.png"),
     "codi-curves": ("CODI", "1", "curves.png"),
     "codi-thoughts": ("CODI", "1", "probes/thoughts.png"),
     "codi-collapse": ("CODI", "all", "probes/collapse.png"),
