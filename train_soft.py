@@ -14,7 +14,7 @@ the blanks' place. A selector, added to all of these inputs, says which of the q
     loss = CE(steps) + CE(answer)              z = softmax(logits) @ embeddings
 
 Until the last stage the model reads the true steps in place of its thoughts, and no gradient ever passes through a
-thought. Without these two rules it gets the answers right, but learns the steps of just one chain. docs/soft.md has
+thought. Without these two rules it gets the answers right, but learns the steps of just one chain. docs/papers.md has
 the credits.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until

@@ -44,9 +44,8 @@ README = ROOT / "README.md"
 CHANGELOG = ROOT / "CHANGELOG.md"
 DOCS = ROOT / "docs"
 TUTORIAL = DOCS / "tutorial.md"
-EXTENDING = DOCS / "extending.md"
-NEW_METHOD = DOCS / "new-method.md"
-OWN_FILES = [EXTENDING, NEW_METHOD]  # their commands need the files that they show
+PYTHON = DOCS / "python.md"  # its commands need the files that it shows
+TRAINING = DOCS / "training.md"
 PAGES = [README, CHANGELOG, *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("assignments/**/*.md"))]
 
 # These need a GPU, a server or the whole suite's time. The chain writer and the benchmark have tests of their own.
@@ -288,9 +287,9 @@ def train_in_this_process(words, folder, one_thread, gpu=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in OWN_FILES], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != PYTHON], ids=name_of)
 def test_a_pages_commands_give_what_it_says(page, small_gpt2, blank_curves, capsys, monkeypatch):
-    if page.stem == "study":
+    if page.stem == "papers":
         monkeypatch.setattr("nanocot.tools.study_runs.train", train_in_this_process)
     reader = Reader(small_gpt2, capsys)
     for words in commands(page):
@@ -330,7 +329,7 @@ def test_the_first_command_reaches_99_and_python_gets_the_right_answer_from_it()
 def test_the_python_pages_example(no_curves, capsys, monkeypatch):
     short_train = partial(nanocot.train, steps=4, batch_size=4, eval_limit=4, evals=1, train_size=20)
     monkeypatch.setattr(nanocot, "train", short_train)
-    example, _ = python_blocks(DOCS / "python.md")  # test_notebook.py runs the second
+    example, *_ = python_blocks(PYTHON)  # test_notebook.py runs the second
     names = {}
     exec(example, names)
 
@@ -353,8 +352,8 @@ def test_the_data_pages_recipe_gives_the_excerpt():
     assert [len(rows) for rows in splits] == [10_432, 500, 1319]
 
 
-def test_answers_compare_as_the_run_folder_page_shows():
-    text = (DOCS / "run-folder.md").read_text("utf-8")
+def test_answers_compare_as_the_training_page_shows():
+    text = TRAINING.read_text("utf-8")
     pairs = re.findall(r"`([^`]+)` ([=≠]) `([^`]+)`", text)
     assert {sign for _, sign, _ in pairs} == {"=", "≠"}
     for first, sign, second in pairs:
@@ -365,7 +364,7 @@ def test_answers_compare_as_the_run_folder_page_shows():
 
 
 def save_example_data():
-    [data] = python_blocks(EXTENDING)
+    *_, data = python_blocks(PYTHON)
     Path("data_sums.py").write_text(data)
 
 
@@ -429,10 +428,10 @@ def installed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("set_up", [in_a_clone, installed])
-def test_the_extending_page_to_the_letter(set_up):
+def test_the_python_pages_data_set_to_the_letter(set_up):
     run = set_up()
     save_example_data()
-    show_rows, train_on_sums = commands(EXTENDING)
+    _, show_rows, train_on_sums = commands(PYTHON)
     assert run(*show_rows).count('"question"') == 3
     run(*train_on_sums, *SHORT)
     folder = Path("runs/codi-sums-1")
@@ -442,18 +441,18 @@ def test_the_extending_page_to_the_letter(set_up):
 
 
 @pytest.mark.slow
-def test_the_new_method_page_with_short_runs_outside_the_checkout():
+def test_the_python_pages_new_method_with_short_runs_outside_the_checkout():
     run = installed()
-    script, experiment = python_blocks(NEW_METHOD)
+    *_, script, experiment, _ = python_blocks(PYTHON)
     Path("train_guided.py").write_text(script)
     short = "steps=6, batch_size=8, eval_limit=8, evals=1, train_size=200"
     Path("experiment.py").write_text(experiment.replace("steps=1200", short))
-    [words] = commands(NEW_METHOD)
+    words, *_ = commands(PYTHON)
     output_of(sys.executable, *words, env=run.keywords["env"])
     assert len(finished_runs()) == 12
     assert steps_of("runs/guided/0")[-1]["loss"].keys() == {"thoughts", "answer"}
 
-    compare, *questions = [line.split() for line in re.findall(r"^    nanocot (.+)", NEW_METHOD.read_text(), re.M)]
+    compare, *questions = [line.split() for line in re.findall(r"^    nanocot (.+)", PYTHON.read_text(), re.M)]
     run(*[found for word in compare for found in sorted(glob.glob(word)) or [word]])
     table = [line for line in Path("comparison/compare.md").read_text("utf-8").splitlines() if line.startswith("|")]
     for line, name in zip(table[2:], ["codi", "guided", "codi-pause", "guided-pause"], strict=True):
@@ -480,24 +479,24 @@ def flags_of(script, capsys):
 
 
 def flags_in_tables(*headings):
-    text = (DOCS / "flags.md").read_text("utf-8")
+    text = TRAINING.read_text("utf-8")
     sections = dict(section.split("\n", 1) for section in text.split("\n## "))
     rows = [line for heading in headings for line in sections[heading].splitlines() if line.startswith("|")]
     cells = [cell for row in rows for cell in row.split("|") if cell.strip().startswith("`--")]
     return flags_in(" ".join(cells))
 
 
-def test_the_flags_page_has_the_training_scripts_flags_and_no_others(capsys):
+def test_the_training_page_has_the_training_scripts_flags_and_no_others(capsys):
     by_script = [flags_of(lookup.script(name), capsys) for name in lookup.files("train_*")]
     assert flags_in_tables("All training scripts") == set.intersection(*by_script)
     assert flags_in_tables("All training scripts", "Each script's own") == set.union(*by_script)
 
 
-def test_the_flags_page_has_evals_flags_and_no_others(capsys):
+def test_the_training_page_has_evals_flags_and_no_others(capsys):
     assert flags_in_tables("eval.py") == flags_of(evaluation, capsys)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_FILES], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != PYTHON], ids=name_of)
 def test_a_pages_training_commands_have_their_scripts_flags(page):
     for file, *flags in commands(page):
         if file.startswith("train_"):

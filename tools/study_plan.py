@@ -96,7 +96,7 @@ def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
 
 
 def reported_schedule(method: str) -> list[str]:
-    """The tiny runs of docs/study.md have 8 heads, no easing, one cap on the warm-up, and the published forms."""
+    """The tiny runs of docs/papers.md have 8 heads, no easing, one cap on the warm-up, and the published forms."""
     warm_up = [] if method in ("CoT", "No-CoT") else ["--warm-up", "0.6", "--warm-up-goal", "99"]
     form = PUBLISHED_FORMS.get(method, "").split()
     return ["--heads", "8", "--easing", "0", *warm_up, *form]

@@ -1,6 +1,6 @@
 """The first paper's preset. It states its LoRA and its batch, and no more; the rest is from each method's authors.
 
-docs/differences.md says whose each value is, and lists every departure.
+docs/training.md says whose each value is, and docs/papers.md lists every departure.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The run folder, which is read without executing anything. docs/run-folder.md lists its files."""
+"""The run folder, which is read without executing anything. docs/training.md lists its files."""
 
 import itertools
 import pickle
