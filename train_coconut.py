@@ -65,6 +65,7 @@ class Config(Settings):
     final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
     stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are so many times theirs
     thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL and HOPS 0.2, an embedding's size
+    thought_clip: Amount = 0.0  # the largest entry of a scaled thought; 0 for no limit
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage
     no_reset: bool = False  # published: keep the optimiser's state from stage to stage
@@ -111,6 +112,8 @@ def think(model: Transformer, question: Tokens, count: int, config: Config) -> S
     state = model.read(question, *begin)
     for _ in range(count):
         thought = config.thought_scale * state.last  # [B, width]
+        if config.thought_clip:  # a few huge entries of GPT-2's state drown out all the others
+            thought = thought.clamp(-config.thought_clip, config.thought_clip)
         state = model.read(thought, after=state)
     return state
 

@@ -193,6 +193,8 @@ class Oracle:
                 thought = self.marker(PAUSE)
             else:
                 thought = project(self.forward(inputs).hidden_states[-1][0, -1:]) * self.settings["thought_scale"]
+                if clip := self.settings.get("thought_clip"):
+                    thought = F.hardtanh(thought, -clip, clip)
             inputs = torch.cat([inputs, thought])
         return inputs
 

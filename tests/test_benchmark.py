@@ -200,6 +200,8 @@ def test_the_benchmark_refuses_what_it_cannot_compare(small_gpt2, small_benchmar
     assert "no counterpart" in error_of(benchmark.main, "train", "--model", "tiny")
     fine_coconut = ["--paradigms", "coconut", "--curriculum", "fine", *benchmark_flags(small_gpt2)]
     assert "published one" in error_of(benchmark.main, "train", *fine_coconut)
+    clipped = ["--paradigms", "coconut", "--thought-clip", "0.2", *benchmark_flags(small_gpt2)]
+    assert "nor clips" in error_of(benchmark.main, "train", *clipped)
     without_bot = ["--paradigms", "codi", "--no-bot", *benchmark_flags(small_gpt2)]
     assert "give --bot" in error_of(benchmark.main, "train", *without_bot)
     assert "no Soft" in error_of(benchmark.main, "train", "--paradigms", "soft")

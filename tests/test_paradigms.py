@@ -106,6 +106,7 @@ VARIANTS = {
     "distill-layers": Case("distill", f"{TAUGHT} --align l2-layers", [Step(Oracle.distill)]),
     "coconut-fine": Case("coconut", FINE, coconut_steps(reset=False)),
     "coconut-fine-pause": Case("coconut", f"{FINE} --pause", coconut_steps(reset=False)),
+    "coconut-clipped": Case("coconut", f"{FINE} --thought-clip 0.1", coconut_steps(reset=False)),
     "coconut-by-tokens": Case("coconut", f"{COCONUT} --step-tokens 2 --no-reset", coconut_steps(reset=False)),
     "coconut-pause": Case("coconut", f"{COCONUT} --pause", coconut_steps()),
     "coconut-no-curriculum": Case(

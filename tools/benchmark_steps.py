@@ -100,6 +100,8 @@ def refuse_what_the_peer_lacks(methods: list[Method]) -> None:
             raise InputError("the peer trains with LoRA; `cost` measures --lora-rank 0 alone")
         if method.paradigm == "coconut" and not method.config.published:
             raise InputError("the peer's Coconut is the published one; leave out --curriculum fine")
+        if getattr(method.config, "thought_scale", 1) != 1 or getattr(method.config, "thought_clip", 0):
+            raise InputError("the peer neither scales nor clips a thought; `cost` measures that alone")
         if method.paradigm == "codi" and not method.config.bot:
             raise InputError("the peer's CODI reads <bot>; give --bot")
 
