@@ -76,23 +76,29 @@ def test_a_handout_names_only_files_and_flags_that_the_student_has(name, tmp_pat
             add_flags(Parser(None), settings).parse_args(flags)
 
 
-@pytest.mark.parametrize("name", [name for name in ASSIGNMENTS if name != "lora"])  # its model is a pretrained one
+HOPS_4 = {"data": "hops", "k": 4, "steps": 1200}
+HOPS_2 = {"data": "hops", "k": 2, "nodes": 8, "steps": 1200}
+GPT2 = {"no_cot": True, "k": 2, "model": "gpt2", "lr": 1e-3, "steps": 40, "batch_size": 8, "evals": 1, "eval_limit": 50}
+MEASURED = {  # whoever changes a run here has to measure its rubric again
+    "lora": [GPT2 | {"lora_rank": 1}, GPT2 | {"lora_rank": 16}],
+    "fused_loss": [{"k": 3}],
+    "curriculum": [{"k": 3}, {"k": 3, "no_curriculum": True}],
+    "thoughts": [HOPS_4 | {"pause": True}, HOPS_4],
+    "alignment": [HOPS_2, HOPS_2 | {"weight": 1e-6}],
+    "collapse": [{"k": 3}, {"k": 3, "chains": "all"}],
+}
+
+
+@pytest.mark.parametrize("name", ASSIGNMENTS)
 def test_a_handouts_runs_are_those_that_its_rubric_measured(name):
     handout = (ROOT / "assignments" / name / "handout.md").read_text("utf-8")
-    runs = [words for words in commands_in(handout) if words[0].startswith("train_")]
-    assert runs
-    for script, *flags in runs:
-        given = add_flags(Parser(None), lookup.script(Path(script).stem).Config).parse_args(flags)
-        assert given.steps in (1500, 3000)
-        assert given.easing == 0
-        if script != "train_cot.py":
-            assert given.warm_up == 0.6
-        if script == "train_coconut.py":
-            assert given.curriculum == "published"
-        if script == "train_icot.py":
-            assert "reset" in given
-        if script == "train_codi.py":
-            assert given.thought_scale == 1
+    runs = []
+    for script, *flags in commands_in(handout):
+        if script.startswith("train_"):
+            given = vars(add_flags(Parser(None), lookup.script(Path(script).stem).Config).parse_args(flags))
+            given.pop("out", None)
+            runs.append(given)
+    assert runs == MEASURED[name]
 
 
 def test_blanking_keeps_a_signature_and_a_docstring_and_no_comment_of_the_body():
