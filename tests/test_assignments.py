@@ -78,7 +78,8 @@ def test_a_handout_names_only_files_and_flags_that_the_student_has(name, tmp_pat
 
 HOPS_4 = {"data": "hops", "k": 4, "steps": 1200}
 HOPS_2 = {"data": "hops", "k": 2, "nodes": 8, "steps": 1200}
-GPT2 = {"no_cot": True, "k": 2, "model": "gpt2", "lr": 1e-3, "steps": 40, "batch_size": 8, "evals": 1, "eval_limit": 50}
+BRIEFLY = {"lr": 1e-3, "steps": 40, "batch_size": 8, "evals": 1, "eval_limit": 50}
+GPT2 = {"no_cot": True, "k": 2, "model": "openai-community/gpt2"} | BRIEFLY
 MEASURED = {  # whoever changes a run here has to measure its rubric again
     "lora": [GPT2 | {"lora_rank": 1}, GPT2 | {"lora_rank": 16}],
     "fused_loss": [{"k": 3}],
