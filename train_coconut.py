@@ -12,7 +12,7 @@ On the generated tasks the tiny model gets a fine curriculum, in which one thoug
     stage 1   question  z  c2 c3  ####  answer        loss = CE(what is left of the chain) + CE(answer)
     stage 2   question  z  z  c3  ####  answer
     stage 3   question  z  z  z   ####  answer
-    last      question  z  z  z   ####  answer        loss = CE(answer); any chain that is left goes too
+    last      question  z  z  z   ####  answer        loss = CE(answer); a longer chain loses its rest
 
 The published one, which text and pretrained models get, takes out a whole step at each stage. It puts two markers
 around the thoughts, and resets the optimiser whenever the stage changes:
@@ -20,7 +20,7 @@ around the thoughts, and resets the optimiser whenever the stage changes:
     stage 1   question  <bot> z z <eot>  step2 step3  ####  answer
 
 Here z is a thought, and #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are
-in loss.py. Stages change by the clock. On MATMUL they run at about a third of the warm-up's learning rate.
+in loss.py. Stages change on a fixed schedule. On MATMUL they run at about a third of the warm-up's learning rate.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that reaches --warm-up-goal on the validation rows or has taken its share of the steps. A pretrained model has none by
@@ -58,13 +58,15 @@ from nanocot.model import BOT, EOT, PAUSE, VECTOR, State, Tokens, Transformer
 
 @dataclass
 class Config(Settings):
-    curriculum: Literal["fine", "published"] | None = from_data()  # on a generated task, it chooses the next three too
-    stages: Positive = from_data(otherwise=3)  # the most steps that thoughts replace; on a generated task, all
-    thoughts_per_step: Positive = from_data(otherwise=2)  # fine: one for each token
-    step_tokens: Positive | None = from_data()  # count every so many tokens as a step; fine: 1
-    final_share: Share = from_data(otherwise=0.3)  # of the training after the warm-up, spent in the last stage
-    stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are so many times theirs
-    thought_scale: Amount = from_data(otherwise=1.0)  # of a thought; on MATMUL and HOPS 0.2, an embedding's size
+    curriculum: Literal["fine", "published"] | None = from_data()  # whether a stage takes out a token or a whole step
+    stages: Positive = from_data(otherwise=3)  # the most steps of a chain that thoughts replace; all, if generated
+    thoughts_per_step: Positive = from_data(otherwise=2)  # the thoughts that replace one step of a chain
+    step_tokens: Positive | None = (
+        from_data()
+    )  # count so many of a chain's tokens as one step; the fine curriculum has 1
+    final_share: Share = from_data(otherwise=0.3)  # the last stage's share of the training after the warm-up
+    stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are multiplied by this
+    thought_scale: Amount = from_data(otherwise=1.0)  # a thought is multiplied by this; 0.2 on MATMUL and HOPS
     thought_clip: Amount = 0.0  # the largest entry of a scaled thought; 0 for no limit
     pause: bool = False  # a control: read one learned vector in place of each thought
     no_curriculum: bool = False  # a control: go straight to the last stage

@@ -11,8 +11,8 @@ No-CoT, and at the same cost.
     last      question            ####  answer        loss = CE(answer)
 
 Here #### starts the answer: it is `model.sep`, and the first token of `batch.answer`. The terms are in loss.py. Stages
-change by the clock. Now and then a row loses a token more than its stage says. As published, each change resets the
-optimiser; the tiny model on a generated task does without that.
+change on a fixed schedule. Some rows lose more tokens than their stage says, by --smoothing, and so meet the next
+stage early. As published, each change resets the optimiser; the tiny model on a generated task does without that.
 
 The tiny model starts from scratch, with no chain to compress. So its first steps are a warm-up as plain CoT, until
 that reaches --warm-up-goal on the validation rows or has taken its share of the steps. A pretrained model has none by

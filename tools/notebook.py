@@ -29,6 +29,7 @@ LINK_WITHIN = re.compile(r"\[(?P<words>[^]]*)\]\(#.*?\)")
 LOAD = re.compile(r'nanocot\.load\("(?P<folder>.*?)"\)')
 
 SET_UP = """\
+# The text writes settings as flags: `--no-cot --steps 9` is `no_cot=True, steps=9` here.
 # Outside a clone, as on Colab, first run `%pip install -q git+URL` with this repository's address.
 import os
 

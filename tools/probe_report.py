@@ -59,7 +59,7 @@ def print_head(found: dict) -> None:
 
 
 def print_linear_probes(found: dict) -> None:
-    say("\nLinear probe, R^2: the mean over a product's entries, each at its best position")
+    say("\nLinear probe, R^2: the mean over a step's numbers, each at its best position")
     for name in found["linear"]:
         trained = np.max(found["linear"][name], axis=1).mean()
         untrained = np.max(found["linear_untrained"][name], axis=1).mean()

@@ -1,5 +1,6 @@
 """curves.png: a run's loss terms and its validation score, step by step."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,20 @@ def plot_curves(log: list[dict], metric: str, warm_up_steps: int, path: Path) ->
     if warm_up_steps:
         losses.axvspan(0, warm_up_steps, color="0.93", label="CoT warm-up")
         scores.axvspan(0, warm_up_steps, color="0.93")
+    for step in stage_changes(log):
+        losses.axvline(step, color="0.8", linewidth=0.6, zorder=0)
     losses.set(xlabel="step", title="loss", yscale="log")
     losses.set_ylim(bottom=max(losses.get_ylim()[0], 1e-4))
-    losses.legend()
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     scores.set(xlabel="step", title=f"validation {metric}, as at inference", ylim=(0, 102))
     with atomic(path) as file:
         figure.savefig(file, format="png", dpi=110)
+
+
+def stage_changes(log: list[dict]) -> list[int]:
+    """The steps at which a curriculum moves on."""
+    steps = [line for line in log if "stage" in line]
+    return [line["step"] for before, line in pairwise(steps) if line["stage"] != before["stage"]]
 
 
 def points_by_term(log: list[dict]) -> dict[str, list[tuple[int, float]]]:

@@ -14,7 +14,8 @@ class Meter:
         self.saved = time.perf_counter()
 
     def open_bar(self, first: int, last: int) -> None:
-        self.bar = tqdm(total=last, initial=first, disable=RANK > 0, leave=False, mininterval=0.5)
+        disable = RANK > 0 or None  # None: only a terminal gets one, as it would bury a notebook or a log file
+        self.bar = tqdm(total=last, initial=first, disable=disable, leave=False, mininterval=0.5)
 
     def show(self, terms: dict[str, float], phase: str) -> None:
         self.bar.set_description(phase, refresh=False)

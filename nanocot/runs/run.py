@@ -151,7 +151,7 @@ class Run:
         self.progress.warm_up_end = self.progress.step
         self.progress.warm_up_score = score
         metric = self.solver.metric
-        say(f"The CoT warm-up ended after {self.warm_up_steps:,} steps, at validation {metric} {score:.1f}.")
+        say(f"The CoT warm-up ended after {self.warm_up_steps:,} steps, at {metric} {score:.1f} as plain CoT.")
 
     @property
     def warm_up_steps(self) -> int:
