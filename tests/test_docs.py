@@ -251,13 +251,15 @@ class Reader:
         if "--print" in words:
             assert len(self.run(words).splitlines()) == 81
             return
-        self.run([*words, "--seeds", "1", "--workers", "1", *SHORT])
+        model = ["--model", self.model, "--eval-limit", "2"] if "--data" in words else []
+        self.run([*words, "--seeds", "1", "--workers", "1", *SHORT, *model])
         folders = finished_runs()
         scripts = {read_json(folder / "config.json")["script"] for folder in folders}
         assert scripts == set(lookup.files("train_*")) - {"train_cot2"}
         report = Path("runs/study/study.md").read_text("utf-8")
         has_ablations = "no alignment" in report
-        assert has_ablations == ("--quick" not in words)
+        assert has_ablations == (len(words) == 1)
+        assert ("| my_task.csv |" in report) == ("--data" in words)
 
     def pictures(self, words):
         self.run([*words, *SHORT])

@@ -162,3 +162,11 @@ def test_a_run_takes_the_shape_of_the_tiny_model_that_it_starts_from(no_curves):
     source = train("cot", *flags, *SMALL, out="source")
     assert settings_of(train("codi", *flags, "--init-from", source))["heads"] == 2
     assert "has --heads 2" in error_of(train_cot.main, *flags, "--init-from", source, "--heads", 4)
+
+
+@pytest.mark.parametrize("onednn", {False, products.ONEDNN})
+def test_a_large_linear_takes_a_batch_of_rows(onednn, monkeypatch):
+    """As BERTScore's model gives it. oneDNN takes any shape, and the other products do not."""
+    monkeypatch.setattr(products, "ONEDNN", onednn)
+    x, weight, bias = torch.randn(2, 3, 256), torch.randn(300, 256), torch.randn(300)
+    assert_close(products.linear(x, weight, bias), x @ weight.T + bias, atol=1e-4, rtol=1e-4)

@@ -92,7 +92,8 @@ def test_every_cell_runs_twice_with_short_runs(monkeypatch):
     book = nbformat.read("notebooks/tutorial.ipynb", as_version=4)
     set_up, imports, *lesson = [cell.source for cell in book.cells if cell.cell_type == "code"]
     python_page = (ROOT / "docs" / "python.md").read_text("utf-8")
-    lesson.append(re.findall(r"```python\n(.*?)```", python_page, re.S)[-1])
+    [own_cell] = [block for block in re.findall(r"```python\n(.*?)```", python_page, re.S) if "IPython" in block]
+    lesson.append(own_cell)
 
     twice = [source for source in lesson for _ in range(2)]
     sources = [set_up, set_up, imports, imports, SHORT_RUNS, *twice]

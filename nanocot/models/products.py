@@ -40,7 +40,9 @@ def sharing(matrices: dict) -> Iterator[None]:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """On [tokens, width]."""
+    """From [..., width]. The products below take [tokens, width]."""
+    if x.dim() > 2:
+        return linear(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
     if weight.is_mkldnn:  # packing.py has laid it out
         return onednn_linear(x, weight, bias)
     if weight.numel() < SMALL_MATRIX and x.dtype == weight.dtype and not onednn_is_faster(x, weight):
