@@ -61,9 +61,7 @@ class Config(Settings):
     curriculum: Literal["fine", "published"] | None = from_data()  # whether a stage takes out a token or a whole step
     stages: Positive = from_data(otherwise=3)  # the most steps of a chain that thoughts replace; all, if generated
     thoughts_per_step: Positive = from_data(otherwise=2)  # the thoughts that replace one step of a chain
-    step_tokens: Positive | None = (
-        from_data()
-    )  # count so many of a chain's tokens as one step; the fine curriculum has 1
+    step_tokens: Positive | None = from_data()  # count so many tokens as one step of a chain; 1 in the fine form
     final_share: Share = from_data(otherwise=0.3)  # the last stage's share of the training after the warm-up
     stage_rate: Amount = from_data(otherwise=1.0)  # after the warm-up, the learning rates are multiplied by this
     thought_scale: Amount = from_data(otherwise=1.0)  # a thought is multiplied by this; 0.2 on MATMUL and HOPS
