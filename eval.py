@@ -167,6 +167,13 @@ def held_out_loss(solver: Solver, rows: Sequence[Example]) -> float:
     return sum(gather(total))
 
 
+def seconds_alone(solver: Solver, row: Example) -> float:
+    """From the question's text to the answer's, with no other row in the batch."""
+    started = time.perf_counter()
+    answer(solver, encode([row], solver.tokenizer, solver.limits))
+    return time.perf_counter() - started
+
+
 def evaluate(solver: Solver, rows: Sequence[Example], sampling: Sampling | None = None) -> tuple[list[dict], dict]:
     """Predictions, and what they cost. Throughput is in batches; latency is the median of five rows, each alone."""
     solver = replace(solver, limits=with_room_for_answers(solver.limits, rows, solver.tokenizer))
@@ -177,12 +184,7 @@ def evaluate(solver: Solver, rows: Sequence[Example], sampling: Sampling | None 
     if not readable:
         return records, {}
 
-    latencies = []
-    for row in readable[:5]:
-        started = time.perf_counter()
-        answer(solver, encode([row], solver.tokenizer, solver.limits))
-        latencies.append(time.perf_counter() - started)
-
+    latencies = [seconds_alone(solver, row) for row in readable[:5]]
     decoded = [record for record in records if not record["too_long"]]
     costs = {
         "output_tokens": statistics.fmean(record["output_tokens"] for record in decoded),

@@ -27,7 +27,9 @@ from tools import probe_states as probe_states
 from tools import stand_in as stand_in
 from tools import study as study
 from tools import study_figures as study_figures
+from tools import study_papers as study_papers
 from tools import study_plan as study_plan
 from tools import study_report as study_report
 from tools import study_runs as study_runs
 from tools import study_scores as study_scores
+from tools import study_tuning as study_tuning

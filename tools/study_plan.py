@@ -1,10 +1,9 @@
-"""The study's cells: the command that fills each, and what the papers published for it.
+"""The study's four questions: a table for each, and the command that fills each of its cells.
 
 A run's folder is named after its command. So a study does not find its old runs if a word of one is changed here.
-The flags of `reported_schedule` are no part of the name: a study under another schedule needs its own --out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 METHODS = {
     "CoT": "train_cot.py",
@@ -14,183 +13,129 @@ METHODS = {
     "Coconut": "train_coconut.py",
     "CODI": "train_codi.py",
     "Soft": "train_soft.py",
+    "CoT2": "train_cot2.py",
 }
+BUT_COT2 = [method for method in METHODS if method != "CoT2"]  # which is made for questions with many chains
+QUESTIONS = {
+    "depth": "Where does each method break with depth, under its published schedule and under ours?",
+    "feedback": "When is feeding a state back needed, and when is alignment?",
+    "chains": "Do several chains help or harm?",
+    "cost": "What does a point of accuracy cost?",
+}
+
+TASKS = {  # all methods have a task's steps, warm-up included
+    "MATMUL k=3": "--data matmul --k 3 --steps 1500",
+    "MATMUL k=4": "--data matmul --k 4 --steps 2000",
+    "HOPS k=8": "--data hops --k 8 --steps 2000",
+    "REACH k=3": "--data reach --k 3 --steps 1500",
+}
+
+# Every cell has two trials. Easy rows for longer are a schedule of ours, which only MATMUL has.
+EASING_TRIALS = ("", "--easing 0.7")
+RATE_TRIALS = ("", "--muon-lr 0.02")
+
+OUR_FORMS = {"Implicit": "--smoothing 1"}  # any other method's is its default
 PUBLISHED_FORMS = {
+    "No-CoT": "--easing 0",
     "Implicit": "--reset stage --smoothing 4",
     "Coconut": "--curriculum published",
-    "CODI": "--thought-scale 1",
+    "CODI": "--thought-scale 1 --thoughts 6",
 }
-TABLES = ["table", "depth", "ablations", "capacity", "feedback"]
-STEPS = {3: 1500, 4: 4000, 5: 4000}  # by depth: enough for CoT, with one chain or all. No other method had a say
-MATMUL = {  # each row's --k and --chains
-    "k=3, one chain": (3, "1"),
-    "k=3, two chains": (3, "all"),
-    "k=4, one chain": (4, "1"),
-    "k=4, five chains": (4, "all"),
-}
-ABLATIONS = {
-    "as it is": "",
+CONTROLS = {
+    "no feedback": "--pause",
     "no alignment": "--weight 0",
-    "teacher not trained after the warm-up": "--teacher-weight 0",
-    "neither": "--weight 0 --teacher-weight 0",
-    "a fixed vector for each thought": "--pause",
-    "no warm-up": "--warm-up 0",
-}
-
-LLAMA = "meta-llama/Llama-3.2-1B-Instruct"
-GPT2 = "gpt2"  # the Hub's short name for openai-community/gpt2, which the run folders are named after
-
-# The first paper's Table 1: for each row, the first six METHODS. No-CoT has no cell where chains differ.
-TABLE_1: dict[str, dict[str, tuple]] = {
-    LLAMA: {
-        "GSM8K-Aug": (55.3, 27.6, 9.7, 27.7, 45.0, 52.4),
-        "GSM8K 100k, one chain": (36.2, 17.1, 9.1, 19.0, 18.6, 24.8),
-        "GSM8K 100k, all chains": (40.3, None, 9.1, 19.1, 16.1, 24.1),
-        "k=3, one chain": (97.2, 6.2, 0.0, 21.8, 5.7, 23.5),
-        "k=3, two chains": (95.6, None, 0.0, 27.7, 5.1, 18.9),
-        "k=4, one chain": (60.5, 0.0, 0.0, 1.0, 0.0, 0.0),
-        "k=4, five chains": (60.9, None, 0.0, 0.0, 0.0, 0.0),
-    },
-    GPT2: {
-        "GSM8K-Aug": (42.3, 20.2, 3.6, 8.5, 22.2, 42.1),
-        "GSM8K 100k, one chain": (16.5, 8.2, 3.5, 6.8, 10.7, 15.6),
-        "GSM8K 100k, all chains": (20.0, None, 3.6, 7.5, 10.1, 14.8),
-        "k=3, one chain": (92.2, 0.0, 0.0, 0.0, 0.0, 0.0),
-        "k=3, two chains": (94.6, None, 0.0, 0.0, 0.0, 0.0),
-        "k=4, one chain": (43.9, 0.0, 0.0, 0.0, 0.0, 0.0),
-        "k=4, five chains": (46.9, None, 0.0, 0.0, 0.0, 0.0),
-    },
-}
-# The second paper's Table 1, times 100: for each score, the first three METHODS.
-SAMSUM = {
-    "rouge1": (19.60, 11.97, 19.29),
-    "rouge2": (8.24, 4.71, 6.63),
-    "rougeL": (17.23, 9.54, 15.48),
-    "rougeLsum": (15.83, 9.58, 16.32),
-    "bertscore": (85.32, 83.52, 84.53),
+    "no teacher's loss": "--teacher-weight 0",
+    "neither loss": "--weight 0 --teacher-weight 0",
 }
 
 
 @dataclass(frozen=True)
 class Cell:
     table: str
-    row: str
+    task: str
     method: str
     flags: tuple[str, ...]
+    condition: str = ""
+    trials: tuple[str, ...] = ("",)  # the further flags of each
     published: str = ""
     metric: str = "accuracy"
-    one_seed: bool = False
 
     @property
-    def command(self) -> list[str]:
-        return command_of(self.method, self.flags)
+    def row(self) -> str:
+        return f"{self.task}, {self.condition}" if self.condition else self.task
 
-    @property
-    def schedule(self) -> list[str]:
-        has_own_defaults = "--preset" in self.flags or "--data" in self.flags
-        return [] if has_own_defaults else reported_schedule(self.method)
+    def command(self, trial: str) -> list[str]:
+        return [*METHODS[self.method].split(), *self.flags, *trial.split()]
 
 
-def command_of(method: str, flags: tuple[str, ...]) -> list[str]:
-    return [*METHODS[method].split(), *flags]
+def our_cell(table: str, task: str, condition: str, method: str, more: str = "") -> Cell:
+    flags = f"{TASKS[task]} {OUR_FORMS.get(method, '')} {more}"
+    trials = EASING_TRIALS if task.startswith("MATMUL") else RATE_TRIALS
+    return Cell(table, task, method, tuple(flags.split()), condition, trials)
 
 
-def reported_schedule(method: str) -> list[str]:
-    """The tiny runs of docs/papers.md have 8 heads, no easing, one cap on the warm-up, and the published forms."""
-    warm_up = [] if method in ("CoT", "No-CoT") else ["--warm-up", "0.6", "--warm-up-goal", "99"]
-    form = PUBLISHED_FORMS.get(method, "").split()
-    return ["--heads", "8", "--easing", "0", *warm_up, *form]
+def published_cell(task: str, method: str) -> Cell:
+    flags = f"{TASKS[task]} {PUBLISHED_FORMS[method]}"
+    return Cell("depth", task, method, tuple(flags.split()), "published", RATE_TRIALS)
 
 
-def by_method(scores: tuple) -> dict[str, str]:
-    """A published row's scores, for the methods that have one."""
-    return {method: str(score) for method, score in zip(METHODS, scores, strict=False) if score is not None}
+def depth_cells() -> list[Cell]:
+    cells = [published_cell("MATMUL k=3", method) for method in PUBLISHED_FORMS]
+    for task in ("MATMUL k=3", "MATMUL k=4"):
+        cells += [our_cell("depth", task, "ours", method) for method in BUT_COT2]
+    return cells
 
 
-# -------------------------------------------------------------------------------------------------------- at tiny scale
+def feedback_cells() -> list[Cell]:
+    controls = {
+        ("MATMUL k=3", "No-CoT"): [],
+        ("MATMUL k=3", "Distill"): ["no alignment"],
+        ("MATMUL k=3", "CODI"): ["no feedback", "no alignment"],
+        ("HOPS k=8", "No-CoT"): [],
+        ("HOPS k=8", "CODI"): list(CONTROLS),
+    }
+    whole = [our_cell("feedback", task, "as it is", method) for task, method in controls]
+    lacking = [
+        our_cell("feedback", task, name, method, CONTROLS[name])
+        for (task, method), names in controls.items()
+        for name in names
+    ]
+    return whole + lacking
 
 
-def tiny(method: str, k: int, chains: str = "1", more: str = "", times: int = 1) -> tuple[str, ...]:
-    """The flags of a tiny run, with `times` the usual steps."""
-    flags = ["--k", str(k), "--steps", str(times * STEPS[k])]
-    if k == 5:  # at the default rate and with no easing, CoT is still on its first plateau after 4,800 steps
-        flags += ["--muon-lr", "0.02"]
-    if chains == "all":
-        flags += ["--chains", "all"]
-        if method == "CoT":  # it then needs the same start on one chain as the others have
-            flags += ["--warm-up", "0.6"]
-    return (*flags, *more.split())
+def chain_cells() -> list[Cell]:
+    methods_by_task = {
+        "MATMUL k=3": ["CoT", "Distill", "Coconut", "CODI", "CoT2"],
+        "REACH k=3": ["CoT", "CODI", "CoT2"],
+    }
+    cells = []
+    for task, methods in methods_by_task.items():
+        cells.append(our_cell("chains", task, "one chain", "No-CoT"))
+        for method in methods:
+            one, several = ("--chains 1", "") if method == "CoT2" else ("", "--chains all")  # "" is its default
+            cells.append(our_cell("chains", task, "one chain", method, one))
+            cells.append(our_cell("chains", task, "all chains", method, several))
+    return cells
+
+
+def cost_cells() -> list[Cell]:
+    """All but two are runs of the other tables."""
+    cells = [our_cell("cost", "MATMUL k=4", "", method) for method in BUT_COT2]
+    cells += [our_cell("cost", "HOPS k=8", "", method) for method in ("CoT", "No-CoT", "CODI")]
+    cells += [our_cell("cost", "REACH k=3", "", method) for method in ("No-CoT", "CODI", "CoT2")]
+    writing_every_walk = ("--data", "reach-frontier", "--k", "3", "--steps", "1500")  # CoT at its best there
+    return [*cells, replace(our_cell("cost", "REACH k=3", "", "CoT"), flags=writing_every_walk)]
+
+
+def tiny_cells() -> list[Cell]:
+    return [*depth_cells(), *feedback_cells(), *chain_cells(), *cost_cells()]
+
+
+def quick_cells() -> list[Cell]:
+    return [cell for cell in depth_cells() if cell.task == "MATMUL k=3"]
 
 
 def own_data_cells(data: str) -> list[Cell]:
     """One row, named after the data: every method with its defaults for it."""
     row = data.replace("|", r"\|")  # a bare one would end the table's cell
-    return [Cell("your data", row, method, ("--data", data)) for method in METHODS]
-
-
-def tiny_cells() -> list[Cell]:
-    return [*table_cells(), *depth_cells(), *ablation_cells(), *capacity_cells(), *feedback_cells()]
-
-
-def table_cells() -> list[Cell]:
-    cells = []
-    for row, (k, chains) in MATMUL.items():
-        by_model = [by_method(rows[row]) for rows in TABLE_1.values()]
-        for method in METHODS:
-            if method == "No-CoT" and chains == "all":
-                continue
-            published = " / ".join(scores[method] for scores in by_model if method in scores)
-            cells.append(Cell("table", row, method, tiny(method, k, chains), published))
-    return cells
-
-
-def depth_cells() -> list[Cell]:
-    return [Cell("depth", f"k={k}", method, tiny(method, k)) for k in STEPS for method in METHODS]
-
-
-def ablation_cells() -> list[Cell]:
-    cells = []
-    for row, flags in ABLATIONS.items():
-        methods = ["CODI"] if flags == "--pause" else ["Distill", "CODI"]
-        cells += [Cell("ablations", row, method, tiny(method, 3, more=flags)) for method in methods]
-    return cells
-
-
-def capacity_cells() -> list[Cell]:
-    deeper = tiny("CODI", 4, more="--layers 4 --muon-lr 0.02")  # at the default rate, its teacher stays on the plateau
-    return [
-        Cell("capacity", "k=4", "CODI", tiny("CODI", 4), one_seed=True),
-        Cell("capacity", "twice the layers", "CODI", deeper, one_seed=True),
-        Cell("capacity", "five times the steps", "CODI", tiny("CODI", 4, times=5), one_seed=True),
-    ]
-
-
-def feedback_cells() -> list[Cell]:
-    return [
-        Cell("feedback", "k=4, mean embedding", "Soft", tiny("Soft", 4)),
-        Cell("feedback", "k=4, argmax", "Soft", tiny("Soft", 4, more="--argmax")),
-    ]
-
-
-# ------------------------------------------------------------------------------------------------- at the papers' sizes
-
-
-def paper_cells(multi_chain: str) -> list[Cell]:
-    """`multi_chain` is the folder of 100,000 GSM8K questions with several chains each, from tools/write_chains.py."""
-    data_flags: dict[str, tuple[str, ...]] = {
-        "GSM8K-Aug": ("--data", "gsm8k"),
-        "GSM8K 100k, one chain": ("--data", multi_chain, "--chains", "1"),
-        "GSM8K 100k, all chains": ("--data", multi_chain, "--chains", "all"),
-    }
-    for row, (k, chains) in MATMUL.items():
-        data_flags[row] = ("--k", str(k), "--chains", chains)
-
-    cells = []
-    for model, rows in TABLE_1.items():
-        for row, scores in rows.items():
-            flags = ("--preset", "paper", "--model", model, *data_flags[row])
-            cells += [Cell(model, row, method, flags, score) for method, score in by_method(scores).items()]
-    for metric, scores in SAMSUM.items():
-        flags = ("--preset", "paper", "--data", "samsum")
-        cells += [Cell("SAMSum", metric, method, flags, score, metric) for method, score in by_method(scores).items()]
-    return cells
+    return [Cell("your data", row, method, ("--data", data)) for method in BUT_COT2]

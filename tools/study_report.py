@@ -1,18 +1,26 @@
 """From a study's run folders to its report: tables in Markdown, and the figures beside them."""
 
 import statistics
-from pathlib import Path
 
 from nanocot import say
-from nanocot.runs.folder import is_finished
 from nanocot.tools import study_figures, study_plan, study_scores
+from nanocot.tools.study_plan import Cell
+from nanocot.tools.study_scores import Found
+from nanocot.tools.study_tuning import Study
 
 RISE = 2  # points, over the last tenth of a run, which lies in the last stage of a curriculum
 LEGEND = f"""Test scores in %: the mean ± the standard deviation over seeds. `[1/3]`: one seed of three has finished.
-↑: on some seed, validation rose by {RISE} points or more over the last tenth of the run. The baseline is the most
-common answer, or LEAD-3."""
+↑: on some seed, validation rose by {RISE} points or more over the last tenth of the run. †: on some seed, the CoT
+warm-up missed its goal. The baseline is the most common answer, or LEAD-3."""
 SAMPLES_CAPTION = f"""In {study_scores.SAMPLING.samples} samples at temperature 1, for each of the first
 {study_scores.SAMPLED_ROWS} test rows: distinct chains, distinct answers; pass@n, and the majority's accuracy."""
+TRIALS_CAPTION = "Each trial's validation score on seed 0, and the flags of the one that was chosen:"
+COST_CAPTION = f"""Sequential passes; and milliseconds for one question alone on one CPU thread, as the median of
+{study_scores.TIMED_ROWS}:"""
+
+
+def mean(seeds: list[dict], name: str) -> float:
+    return statistics.fmean(seed[name] for seed in seeds)
 
 
 def spread(seeds: list[dict], name: str) -> str:
@@ -31,9 +39,10 @@ def result_text(seeds: list[dict], metric: str, wanted_seeds: int) -> str:
     text = spread(seeds, metric)
     if any(seed["rise"] >= RISE for seed in seeds):
         text += " ↑"
+    if any(seed.get("warm_up_converged") is False for seed in seeds):
+        text += " †"
     if "teacher" in seeds[0]:
-        teacher = statistics.fmean(seed["teacher"] for seed in seeds)
-        text += f" (teacher {teacher:.0f})"
+        text += f" (teacher {mean(seeds, 'teacher'):.0f})"
     if len(seeds) < wanted_seeds:
         text += f" [{len(seeds)}/{wanted_seeds}]"
     return text
@@ -43,20 +52,25 @@ def samples_text(seeds: list[dict]) -> str:
     sampled = [seed for seed in seeds if "pass_at_n" in seed]
     if not sampled:
         return ""
-    chains, answers, any_right, majority = (
-        statistics.fmean(seed[name] for seed in sampled) for name in study_scores.SAMPLED_SCORES
-    )
+    chains, answers, any_right, majority = (mean(sampled, name) for name in study_scores.SAMPLED_SCORES)
     return f"{chains:.1f}, {answers:.1f}; {any_right:.0f}, {majority:.0f}"
+
+
+def trials_text(study: Study, cell: Cell) -> str:
+    if len(cell.trials) == 1:
+        return ""
+    scores = ", ".join(f"{score:.0f}" for score in study.validation(cell).values())
+    chosen = study.chosen_trial(cell)
+    return f"{scores}: `{chosen}`" if chosen else scores
 
 
 def cost_text(seeds: list[dict]) -> str:
     if not seeds:
         return ""
-    fastest = min(seed["train_seconds"] for seed in seeds)
-    return f"{seeds[0]['passes']:.0f}; {fastest:.0f} s"
+    return f"{mean(seeds, 'passes'):.0f}; {mean(seeds, 'latency_ms'):.1f}"
 
 
-def baselines_of(found: study_scores.Found) -> dict[str, str]:
+def baselines_of(found: Found) -> dict[str, str]:
     """By row, from its first finished run."""
     baselines: dict[str, str] = {}
     for cell, seeds in found.items():
@@ -65,7 +79,7 @@ def baselines_of(found: study_scores.Found) -> dict[str, str]:
     return baselines
 
 
-def grid(texts: dict[study_plan.Cell, str], baselines: dict[str, str] | None = None) -> str:
+def grid(texts: dict[Cell, str], baselines: dict[str, str] | None = None) -> str:
     """A Markdown table with a column for each method, after one for the baselines if they are given."""
     by_place = {(cell.row, cell.method): text for cell, text in texts.items()}
     rows = dict.fromkeys(cell.row for cell in texts)
@@ -82,40 +96,35 @@ def grid(texts: dict[study_plan.Cell, str], baselines: dict[str, str] | None = N
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
-def section(table: str, found: study_scores.Found, folders: dict[study_plan.Cell, list[Path]]) -> list[str]:
+def section(study: Study, table: str, found: Found) -> list[str]:
     """The paragraphs about one of the study's tables. `found` has its cells alone."""
-    is_table_1 = table == "table"
-    results = {cell: result_text(seeds, cell.metric, len(folders[cell])) for cell, seeds in found.items()}
-    paragraphs = [f"## {table}", grid(results, baselines_of(found))]
+    results = {cell: result_text(seeds, cell.metric, study.seeds) for cell, seeds in found.items()}
+    paragraphs = [f"## {study_plan.QUESTIONS.get(table, table)}", grid(results, baselines_of(found))]
 
-    published = {cell: cell.published for cell in found}
-    if any(published.values()):
-        caption = "The paper's (Llama-3.2-1B / GPT-2, on entries -9..9):" if is_table_1 else "The paper's:"
-        paragraphs += [caption, grid(published)]
-    if is_table_1:
-        non_zero = {cell: spread(seeds, "non_zero") for cell, seeds in found.items()}
-        paragraphs += ["On products that are not zero:", grid(non_zero)]
-
-    samples = {cell: samples_text(seeds) for cell, seeds in found.items()}
-    if any(samples.values()):
-        paragraphs += [SAMPLES_CAPTION, grid(samples)]
-
-    costs = {cell: cost_text(seeds) for cell, seeds in found.items()}
-    return [*paragraphs, "Sequential passes; and the fastest seed's training time:", grid(costs)]
+    further_tables = {
+        "The paper's:": {cell: cell.published for cell in found},
+        TRIALS_CAPTION: {cell: trials_text(study, cell) for cell in found},
+        SAMPLES_CAPTION: {cell: samples_text(seeds) for cell, seeds in found.items()},
+    }
+    if table == "cost":
+        further_tables[COST_CAPTION] = {cell: cost_text(seeds) for cell, seeds in found.items()}
+    for caption, texts in further_tables.items():
+        if any(texts.values()):
+            paragraphs += [caption, grid(texts)]
+    return paragraphs
 
 
-def write(folders: dict[study_plan.Cell, list[Path]], out: Path) -> None:
-    found: study_scores.Found = {}
-    for cell, seed_folders in folders.items():
-        found[cell] = [study_scores.measure(folder) for folder in seed_folders if is_finished(folder)]
-
+def write(study: Study) -> None:
+    study.out.mkdir(parents=True, exist_ok=True)
     paragraphs = ["# Study", LEGEND]
-    for table in dict.fromkeys(cell.table for cell in found):
-        own = {cell: seeds for cell, seeds in found.items() if cell.table == table}
-        paragraphs += section(table, own, folders)
-    text = "\n\n".join(paragraphs) + "\n"
+    for table in dict.fromkeys(cell.table for cell in study.cells):
+        found: Found = {}
+        for cell in study.cells:
+            if cell.table == table:
+                found[cell] = [study_scores.measure(folder, table) for folder in study.reported_folders(cell)]
+        paragraphs += section(study, table, found)
+        study_figures.draw(table, found, study.out)
 
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "study.md").write_text(text, encoding="utf-8")
-    study_figures.draw(found, out)
-    say(f"{text}\nThe tables and figures are in {out}.")
+    text = "\n\n".join(paragraphs) + "\n"
+    (study.out / "study.md").write_text(text, encoding="utf-8")
+    say(f"{text}\nThe tables and figures are in {study.out}.")

@@ -13,6 +13,7 @@ import torch
 
 from nanocot import lookup, say
 from nanocot.runs.flags import flag_of
+from nanocot.runs.folder import is_finished
 from nanocot.runs.lock import refuse_if_locked
 from nanocot.runs.settings import MAY_CHANGE
 
@@ -38,13 +39,11 @@ def without_free_flags(words: list[str]) -> list[str]:
     return kept
 
 
-def command_for(folder: Path, words: list[str], schedule: list[str]) -> list[str]:
-    """The command that makes the run in `folder`, or continues it with the schedule that it has stored."""
+def command_for(folder: Path, words: list[str]) -> list[str]:
+    """The command that makes the run in `folder`, or continues it."""
     has_begun = (folder / "config.json").exists()
-    if has_begun:
-        return [*words, "--resume", "--out", str(folder)]
-    script, *flags = words
-    return [script, *schedule, *flags, "--out", str(folder)]  # the later of two flags wins
+    resume = ["--resume"] if has_begun else []
+    return [*words, *resume, "--out", str(folder)]
 
 
 def visible_gpus() -> list[str]:
@@ -69,7 +68,7 @@ def train(words: list[str], folder: Path, one_thread: bool, gpu: str | None = No
 
     script, *flags = words
     process = subprocess.run([sys.executable, lookup.PROJECT / script, *flags], env=environment, capture_output=True)
-    if process.returncode:
+    if not is_finished(folder):  # a run whose warm-up failed ends in an error too, but is a result
         say(f"failed  {folder}  {last_line(process.stderr)}")
         return False
     say(f"  done  {folder}")
