@@ -255,7 +255,7 @@ class Reader:
         self.run([*words, "--seeds", "1", "--workers", "1", *SHORT, *model])
         folders = finished_runs()
         scripts = {read_json(folder / "config.json")["script"] for folder in folders}
-        assert scripts == set(lookup.files("train_*")) - {"train_cot2"}
+        assert scripts >= set(lookup.files("train_*")) - {"train_cot2"}
         report = Path("runs/study/study.md").read_text("utf-8")
         has_ablations = "no alignment" in report
         assert has_ablations == (len(words) == 1)

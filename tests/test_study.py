@@ -1,19 +1,19 @@
 """The study: its plan, its run folders, its report and the docs' pictures."""
 
-import json
 import shlex
-import shutil
 import statistics
 import threading
 from pathlib import Path
 
 import pytest
-from conftest import QUICK, SMALL, STORED, error_of, results_of, train
+import torch
+from conftest import QUICK, SMALL, error_of, results_of, train
 
 from nanocot import lookup, parse
 from nanocot.runs.flags import Parser, add_flags
 from nanocot.storage import write_json, write_lines
-from nanocot.tools import pictures, study, study_plan, study_report, study_runs, study_scores
+from nanocot.tools import pictures, study, study_papers, study_plan, study_report, study_runs, study_scores
+from nanocot.tools.study_tuning import Study
 
 SHORT = [*QUICK, *SMALL, "--k", "3"]
 REPORT = Path("runs/study/study.md")
@@ -35,8 +35,19 @@ def is_png(path):
 
 @pytest.fixture
 def two_cells(monkeypatch):
-    cells = [study_plan.Cell("table", "k=4, one chain", method, (), "1.0") for method in ("CoT", "CODI")]
+    cells = [study_plan.Cell("depth", "k=3", method, (), "ours") for method in ("CoT", "CODI")]
     monkeypatch.setattr(study_plan, "tiny_cells", lambda: cells)
+
+
+def measured_run(folder, accuracy, valid=0, rise=0, warm_up_converged=True, **further):
+    """A folder with all that the report reads."""
+    results = {"accuracy": accuracy, "valid": valid, "baseline": {"accuracy": 12}, "passes": 7, "steps": 10}
+    write_json(folder / "results.json", results | {"warm_up_converged": warm_up_converged})
+    write_json(folder / "study.json", further)
+    sampled = {"distinct_chains": 1, "distinct_answers": 2, "pass_at_n": 100, "majority": accuracy}
+    write_json(folder / "study-samples.json", sampled)
+    curve = [{"step": 9, "valid": {"accuracy": 0}}, {"step": 10, "valid": {"accuracy": rise}}]
+    write_lines(folder / "log.jsonl", curve)
 
 
 # ------------------------------------------------------------------------------------------------------------- the plan
@@ -51,83 +62,70 @@ def test_a_study_of_other_data_is_labelled_by_its_name_and_quotes_no_paper():
 
 def test_a_study_of_other_data_leaves_each_method_its_defaults(capsys):
     found = commands(capsys, "--data", "mine.csv", "--quick")
-    assert len(found) == len(study_plan.METHODS)
+    assert len(found) == 7
     assert found[0][:-2] == ["python", "train_cot.py", "--data", "mine.csv", "--seed", "0"]
 
 
-def test_every_cell_is_a_command_that_its_script_takes(capsys):
-    tiny = commands(capsys, "--seeds", "1")
-    paper = commands(capsys, "--preset", "paper")
-    assert len(commands(capsys, "--quick")) == 2 * 7
-    assert len(paper) == 2 * (7 * 6 - 3) + 3
-
+def test_every_trial_of_every_cell_is_a_command_that_its_script_takes():
     parsers = {}
-    for _, file, *flags in tiny + paper:
-        if file not in parsers:
-            script = lookup.script(file.removesuffix(".py"))
-            parsers[file] = add_flags(Parser(None), script.Config)
-        assert parsers[file].parse_args(flags).seed == 0
+    for cell in study_plan.tiny_cells() + study_papers.cells("mine"):
+        for trial in cell.trials:
+            file, *flags = cell.command(trial)
+            if file not in parsers:
+                script = lookup.script(file.removesuffix(".py"))
+                parsers[file] = add_flags(Parser(None), script.Config)
+            assert vars(parsers[file].parse_args(flags))
 
 
-def test_the_runs_go_seed_by_seed_and_capacity_has_one(capsys):
-    folders = folders_left(capsys, "--tables", "capacity", "feedback", "--seeds", "2")
-    assert [folder.name for folder in folders] == ["seed-0"] * 5 + ["seed-1"] * 2
+def test_in_a_row_all_methods_have_the_same_steps_and_trials():
+    budgets = {}
+    for cell in study_plan.tiny_cells():
+        steps = cell.flags[cell.flags.index("--steps") + 1]
+        budgets.setdefault((cell.table, cell.row), set()).add((steps, cell.trials))
+    assert {len(each) for each in budgets.values()} == {1}
+    assert {len(cell.trials) for cell in study_plan.tiny_cells()} == {2}
 
 
-def test_cells_quote_the_papers():
-    tiny = {(cell.row, cell.method): cell.published for cell in study_plan.table_cells()}
-    assert tiny["k=3, two chains", "Distill"] == "27.7 / 0.0"
-    assert tiny["k=3, two chains", "Soft"] == ""
-    assert ("k=3, two chains", "No-CoT") not in tiny
+def test_the_quick_study_is_a_part_of_the_whole(capsys):
+    assert set(folders_left(capsys, "--quick")) < set(folders_left(capsys))
 
-    paper = {(cell.table, cell.row, cell.method): cell for cell in study_plan.paper_cells("mine")}
-    cell = paper[study_plan.LLAMA, "GSM8K 100k, all chains", "Coconut"]
+
+def test_cells_quote_the_papers(capsys):
+    assert len(commands(capsys, "--preset", "paper")) == 2 * (7 * 6 - 3) + 3
+    paper = {(cell.table, cell.row, cell.method): cell for cell in study_papers.cells("mine")}
+    cell = paper[study_papers.LLAMA, "GSM8K 100k, all chains", "Coconut"]
     assert cell.published == "16.1"
-    assert cell.command[-4:] == ["--data", "mine", "--chains", "all"]
+    assert cell.flags[-4:] == ("--data", "mine", "--chains", "all")
+    assert (study_papers.LLAMA, "k=3, two chains", "No-CoT") not in paper
 
 
-def test_the_folders_of_an_earlier_release_keep_their_names(capsys):
-    assert folders_left(capsys, "--quick")[0] == Path("runs/study/cot-k-3-steps-1500-1ee7ca/seed-0")
+def test_the_presets_folders_keep_their_names_and_no_tiny_run_of_an_earlier_release_is_taken_for_a_new_one(capsys):
     assert folders_left(capsys, "--preset", "paper")[-4] == Path(
         "runs/study-paper/codi-preset-paper-model-gpt2-k-4-chains-all-2b9ced/seed-0"
     )
+    assert Path("runs/study/cot-k-3-steps-1500-1ee7ca/seed-0") not in folders_left(capsys)
 
 
-def configs_left(capsys, *flags):
-    """By script, the settings of its first run."""
-    configs = {}
-    for _, file, *own_flags in commands(capsys, *flags, "--train-size", "10"):
-        if file not in configs:
-            script = lookup.script(file.removesuffix(".py"))
-            configs[file], _ = parse(script.__file__, script.__doc__, script.Config, own_flags)
-    return configs
+def config_of(cell):
+    file, *flags = cell.command("")
+    script = lookup.script(file.removesuffix(".py"))
+    config, _ = parse(script.__file__, script.__doc__, script.Config, [*flags, "--train-size", "10"])
+    return config
 
 
-def test_tiny_cells_have_no_easing_and_the_published_curricula_unless_a_flag_says_so(capsys):
-    configs = configs_left(capsys, "--quick")
-    assert {config.easing for config in configs.values()} == {0}
-    assert {file for file, config in configs.items() if config.warm_up != 0.6} == {"train_cot.py"}
-    assert configs["train_icot.py"].reset == "stage"
-    assert configs["train_codi.py"].thought_scale == configs["train_coconut.py"].thought_scale == 1
-    coconut = configs["train_coconut.py"]
+def test_the_published_row_has_the_published_forms():
+    configs = {cell.method: config_of(cell) for cell in study_plan.quick_cells() if cell.condition == "published"}
+    assert configs["No-CoT"].easing == 0
+    assert configs["Implicit"].reset == "stage"
+    assert configs["CODI"].thought_scale == configs["Coconut"].thought_scale == 1
+    coconut = configs["Coconut"]
     assert coconut.published
     assert (coconut.stages, coconut.thoughts_per_step, coconut.step_tokens) == (1, 4, None)
 
-    eased = configs_left(capsys, "--quick", "--easing", "0.7")
-    assert {config.easing for config in eased.values()} == {0.7}
-    assert not {config.out for config in eased.values()} & {config.out for config in configs.values()}
 
-
-def test_the_papers_cells_keep_their_presets_schedule(capsys):
-    words = {word for command in commands(capsys, "--preset", "paper") for word in command}
-    assert not words & {"--easing", "--reset", "--curriculum"}
-
-
-def test_a_run_of_format_1_is_resumed_with_its_own_schedule(no_curves):
-    folder = Path(shutil.copytree(STORED / "format-1" / "coconut-unfinished", "run"))
-    _, *flags = study_runs.command_for(folder, ["train_coconut.py"], study_plan.reported_schedule("Coconut"))
-    lookup.script("train_coconut").main(flags)
-    assert results_of(folder)["steps"] == 20
+def test_each_cell_on_chains_has_those_of_its_row():
+    for cell in study_plan.chain_cells():
+        assert config_of(cell).chains == {"one chain": "1", "all chains": "all"}[cell.condition]
 
 
 def test_only_a_setting_that_changes_results_changes_the_folder():
@@ -150,6 +148,51 @@ def test_only_a_setting_that_changes_results_changes_the_folder():
 )
 def test_bad_flags_are_refused(flags, words):
     assert words in error_of(study.main, *flags)
+
+
+# ----------------------------------------------------------------------------------------------------------- the tuning
+
+TUNED = study_plan.Cell("depth", "k=3", "CoT", (), "ours", trials=("", "--lr 1", "--lr 2"))
+
+
+def runs_made(monkeypatch, scores):
+    """Runs a study of one cell and two seeds. Each trial gets its validation and test score from `scores`."""
+    made = []
+
+    def train(words, folder, one_thread, gpu):
+        rate = words[words.index("--lr") + 1] if "--lr" in words else "0"
+        valid, test = scores[int(rate)]
+        measured_run(folder, test, valid)
+        made.append((int(rate), folder.name))
+        return True
+
+    monkeypatch.setattr(study_plan, "tiny_cells", lambda: [TUNED])
+    monkeypatch.setattr(study_runs, "train", train)
+    study.main(["--seeds", "2", "--workers", "2"])
+    return made
+
+
+def test_validation_chooses_the_trial_whatever_the_test_scores(monkeypatch):
+    made = runs_made(monkeypatch, [(50, 90), (70, 10), (70, 95)])
+    assert made == [(0, "seed-0"), (1, "seed-0"), (2, "seed-0"), (1, "seed-1")]
+    report = REPORT.read_text("utf-8")
+    assert "| k=3, ours | 12.0 | 10.0 ± 0.0 |" in report
+    assert "| k=3, ours | 50, 70, 70: `--lr 1` |" in report
+
+
+def test_a_trial_that_solves_the_task_is_the_last(monkeypatch):
+    assert runs_made(monkeypatch, [(99, 98), (100, 100), (100, 100)]) == [(0, "seed-0"), (0, "seed-1")]
+
+
+def test_a_cell_that_is_half_tuned_reports_nothing():
+    half_done = Study([TUNED], 2, [], Path("out"))
+    measured_run(half_done.folder(TUNED, "", 0), 50, valid=50)
+    assert half_done.reported_folders(TUNED) == []
+    assert list(half_done.runs_due()) == [half_done.folder(TUNED, "--lr 1", 0)]
+
+
+def test_the_runs_go_seed_by_seed(capsys, two_cells):
+    assert [folder.name for folder in folders_left(capsys, "--seeds", "2")] == ["seed-0"] * 2 + ["seed-1"] * 2
 
 
 # ------------------------------------------------------------------------------------------------------------- the runs
@@ -178,7 +221,6 @@ def test_the_study_runs_resumes_and_reports_what_the_runs_hold(capsys, two_cells
     assert f"| {statistics.fmean(scores):.1f} ± {statistics.stdev(scores):.1f}" in report
     assert "(teacher" in report
     assert is_png("runs/study/depth.png")
-    assert is_png("runs/study/passes.png")
 
 
 @pytest.mark.slow
@@ -192,73 +234,62 @@ def test_a_failed_run_is_explained_and_the_others_are_reported(capsys, two_cells
 @pytest.mark.slow
 def test_the_pictures_come_from_the_studys_own_runs(capsys):
     flags = [*QUICK, *SMALL, "--eval-limit", "40"]
-    table_1 = ["--tables", "table", "--seeds", "1", *flags]
-    before = commands(capsys, *table_1)
-    pictured = [words for words in before if words[1] == "train_codi.py" and "codi-k-3-" in words[-1]]
-    _, _, *own_flags = pictured[0]
-    lookup.script("train_codi").main(own_flags)
-
     pictures.main(["--out", "images", *flags])
-    assert capsys.readouterr().out.count("  done  ") == 1  # CODI's other run, which was not there yet
-    assert len(commands(capsys, *table_1)) == len(before) - 2
     assert all(is_png(f"images/{name}.png") for name in pictures.PICTURES)
+
+    study.main(["--tables", "chains", "--seeds", "1", "--report", *flags])
+    rows = [line for line in REPORT.read_text("utf-8").splitlines() if "(teacher" in line]
+    assert [row.split("|")[1].strip() for row in rows] == [row for row, _ in pictures.PICTURES.values()]
 
 
 # ----------------------------------------------------------------------------------------------------------- the report
 
 
-def test_zero_products_and_a_rising_curve_are_told_apart(no_curves):
+def test_a_rise_is_measured_over_the_last_tenth_and_samples_are_kept(no_curves):
     folder = train("no-cot", *SHORT, "--steps", 10)
-    records = [
-        {"answer": "[[0,0],[0,0]]", "prediction": "[[0,0],[0,0]]"},
-        {"answer": "[[0,10],[0,0]]", "prediction": "[[0,0],[0,0]]"},
-        {"answer": "[[1,0],[0,0]]", "prediction": "[[1,0],[0,0]]"},
-    ]
-    write_lines(folder / "predictions.jsonl", records)
     curve = {6: 0, 8: 90, 9: 40, 10: 47}
     write_lines(folder / "log.jsonl", [{"step": step, "valid": {"accuracy": score}} for step, score in curve.items()])
 
-    found = study_scores.measure(folder)
-    assert found["non_zero"] == 50
+    found = study_scores.measure(folder, "chains")
     assert found["rise"] == 7
     assert found["distinct_chains"] == 1  # No-CoT writes none
-    assert json.loads((folder / "study.json").read_text()) == {"non_zero": 50}
+    assert (folder / "study-samples.json").exists()
 
 
-def measured_run(name, accuracy, seconds, rise=0, **further):
-    """A folder with all that the report reads."""
-    folder = Path(name)
-    results = {"accuracy": accuracy, "baseline": {"accuracy": 12}, "passes": 7, "train_seconds": seconds, "steps": 10}
-    write_json(folder / "results.json", results)
-    write_json(folder / "study.json", further)
-    sampled = {"distinct_chains": 1, "distinct_answers": 2, "pass_at_n": 100, "majority": accuracy}
-    write_json(folder / "study-samples.json", sampled)
-    curve = [{"step": 9, "valid": {"accuracy": 0}}, {"step": 10, "valid": {"accuracy": rise}}]
-    write_lines(folder / "log.jsonl", curve)
-    return folder
+def test_latency_is_measured_anew_and_leaves_the_threads_as_they_were(no_curves):
+    folder = train("no-cot", *SHORT)
+    write_json(folder / "results.json", results_of(folder) | {"latency_ms": -1})
+    threads = torch.get_num_threads()
+    assert study_scores.measure(folder, "cost")["latency_ms"] > 0
+    assert torch.get_num_threads() == threads
 
 
-def test_the_report_gives_means_marks_and_costs():
-    def cell(method):
-        return study_plan.Cell("table", "k=3, one chain", method, (), published="9.9")
+@pytest.mark.parametrize("table", ["chains", "cost"])
+def test_the_report_gives_means_marks_and_costs(table, monkeypatch):
+    monkeypatch.setattr(study_scores, "latency_ms", lambda folder: 3)
+    cot, codi, soft = (study_plan.Cell(table, "k=3", name, (), published="9.9") for name in ("CoT", "CODI", "Soft"))
+    made = Study([codi, cot, soft], 2, [], Path("out"))
+    measured_run(made.folder(codi, "", 0), 50, rise=2, warm_up_converged=False, teacher=99)
+    measured_run(made.folder(cot, "", 0), 90)
+    measured_run(made.folder(cot, "", 1), 100, rise=1)
 
-    folders = {
-        cell("CODI"): [measured_run("a", 50, 30, rise=2, teacher=99), Path("not-begun")],
-        cell("CoT"): [measured_run("b", 90, 20, non_zero=80), measured_run("c", 100, 10, rise=1, non_zero=80)],
-        cell("Soft"): [Path("not-begun")],
-    }
-    study_report.write(folders, Path("out"))
+    study_report.write(made)
     lines = Path("out/study.md").read_text("utf-8").splitlines()
     assert "|  | Baseline | CoT | CODI | Soft |" in lines
-    assert [line for line in lines if line.startswith("| k=3")] == [
-        "| k=3, one chain | 12.0 | 95.0 ± 7.1 | 50.0 ↑ (teacher 99) [1/2] | not run |",
-        "| k=3, one chain | 9.9 | 9.9 | 9.9 |",
-        "| k=3, one chain | 80.0 ± 0.0 |  |  |",
-        "| k=3, one chain | 1.0, 2.0; 100, 95 | 1.0, 2.0; 100, 50 |  |",
-        "| k=3, one chain | 7; 10 s | 7; 30 s |  |",
-    ]
-    assert is_png("out/depth.png")
-    assert not Path("out/passes.png").exists()  # it needs runs at k=4
+    expected = {
+        "chains": [
+            "| k=3 | 12.0 | 95.0 ± 7.1 | 50.0 ↑ † (teacher 99) [1/2] | not run |",
+            "| k=3 | 9.9 | 9.9 | 9.9 |",
+            "| k=3 | 1.0, 2.0; 100, 95 | 1.0, 2.0; 100, 50 |  |",
+        ],
+        "cost": [
+            "| k=3 | 12.0 | 95.0 ± 7.1 | 50.0 ↑ † [1/2] | not run |",
+            "| k=3 | 9.9 | 9.9 | 9.9 |",
+            "| k=3 | 7; 3.0 | 7; 3.0 |  |",
+        ],
+    }
+    assert [line for line in lines if line.startswith("| k=3")] == expected[table]
+    assert [path.name for path in Path("out").glob("*.png")] == [f"{table}.png"]
 
 
 def test_runs_are_spread_over_the_gpus_and_no_two_share_one(monkeypatch):
@@ -277,5 +308,6 @@ def test_runs_are_spread_over_the_gpus_and_no_two_share_one(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr(study_runs, "train", train)
-    assert study.train_all({Path(str(i)): [] for i in range(6)}, study.Options(preset="paper")) == 0
+    three_cells = Study(study_papers.cells("mine")[:3], 2, [], Path("out"))
+    assert study.train_all(three_cells, study.Options(preset="paper")) == [True] * 6
     assert sorted(used) == ["2"] * 3 + ["5"] * 3

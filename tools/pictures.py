@@ -1,4 +1,4 @@
-"""Make the pictures of the study's runs for the docs. The two that it needs are trained, if they are not there.
+"""Make the pictures of the study's runs for the docs. The CODI runs that it probes are trained, if they are not there.
 
 python tools/pictures.py --out docs/images
 
@@ -11,13 +11,12 @@ from pathlib import Path
 
 from nanocot import InputError, command, say
 from nanocot.runs.flags import Parser, add_flags
-from nanocot.runs.folder import is_finished
 from nanocot.tools import probe, study_plan, study_runs
+from nanocot.tools.study_tuning import Study
 
-PICTURES = {  # name: (method, chains, file in the run folder)
-    "codi-curves": ("CODI", "1", "curves.png"),
-    "codi-thoughts": ("CODI", "1", "probes/thoughts.png"),
-    "codi-collapse": ("CODI", "all", "probes/collapse.png"),
+PICTURES = {  # name: (the row of the study's table on chains, file in the run folder)
+    "codi-thoughts": ("MATMUL k=3, one chain", "probes/thoughts.png"),
+    "codi-collapse": ("MATMUL k=3, all chains", "probes/collapse.png"),
 }
 
 
@@ -27,16 +26,14 @@ class Options:
     out: Path = Path("runs/pictures")  # the folder to write into
 
 
-def finished_run(study: Path, words: list[str], schedule: list[str]) -> Path:
-    """The folder of that command's first seed, which is trained now if it has to be."""
-    folder = study_runs.folder_of(study, words, seed=0)
-    if is_finished(folder):
-        return folder
-    whole_command = study_runs.command_for(folder, words, schedule)
-    succeeded = study_runs.train(whole_command, folder, one_thread=True)
-    if not succeeded:
-        raise InputError(f"the run in {folder} failed")
-    return folder
+def first_seed_of(cell: study_plan.Cell, flags: list[str], out: Path) -> Path:
+    """Its folder. The cell's trials are made now if they have to be."""
+    study = Study([cell], 1, flags, out)
+    while due := study.runs_due():
+        for folder, words in due.items():
+            if not study_runs.train(words, folder, one_thread=True):
+                raise InputError(f"the run in {folder} failed")
+    return study.reported_folders(cell)[0]
 
 
 @command()
@@ -45,11 +42,10 @@ def main(argv: list[str] | None = None) -> None:
     options = Options(**vars(known))
     options.out.mkdir(parents=True, exist_ok=True)
 
-    for name, (method, chains, file) in PICTURES.items():
-        words = study_plan.command_of(method, study_plan.tiny(method, 3, chains))
-        folder = finished_run(options.study, words + flags, study_plan.reported_schedule(method))
-        if file.startswith("probes"):
-            probe.main([str(folder)])
+    codi_cells = {cell.row: cell for cell in study_plan.chain_cells() if cell.method == "CODI"}
+    for name, (row, file) in PICTURES.items():
+        folder = first_seed_of(codi_cells[row], flags, options.study)
+        probe.main([str(folder)])
         shutil.copy(folder / file, options.out / f"{name}.png")
     for figure in options.study.glob("*.png"):
         shutil.copy(figure, options.out)

@@ -75,7 +75,7 @@ def train_all(study: Study, options: Options) -> list[bool]:
 
     begun: set[Path] = set()
     running: dict[Future[bool], str | None] = {}  # with its place
-    succeeded = []
+    succeeded: list[bool] = []
     with ThreadPoolExecutor(len(free_places)) as pool:
         while True:
             for folder, words in study.runs_due().items():
