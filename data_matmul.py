@@ -219,8 +219,9 @@ def exceptions(k: int, max_entry: int, curriculum: str) -> dict[str, dict[str, A
     by_method: dict[str, dict[str, Any]] = {}
     if curriculum == "fine":
         by_method["coconut"] = {"final_share": 0.1 if max_entry == 1 else 0.4}
-    if max_entry == 1 and k <= 3:  # each token that it removes moves the others, which are learned anew
+    if max_entry == 1 and k <= 3:  # these two have to learn the product in one pass, which takes longer
         by_method["icot"] = {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
+        by_method["distill"] = {"steps": 1500, "easing": 0.7}
     if max_entry > 1:  # it reads the true steps until its last stage, so it need not wait for a good chain
         by_method["soft"] = {"warm_up_goal": 10, "final_share": 0.05}
     return by_method

@@ -293,6 +293,8 @@ def test_the_released_defaults_on_tiny_matmul(method, monkeypatch):
         expected["final_share"] = 0.1
     if method == "icot":
         expected |= {"steps": 1500, "easing": 0.12, "smoothing": 1.0}
+    if method == "distill":
+        expected |= {"steps": 1500, "easing": 0.7}
     assert {name: used[name] for name in expected} == expected
 
 
