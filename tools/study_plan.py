@@ -15,7 +15,7 @@ METHODS = {
     "Soft": "train_soft.py",
     "CoT2": "train_cot2.py",
 }
-BUT_COT2 = [method for method in METHODS if method != "CoT2"]  # which is made for questions with many chains
+ONE_CHAIN_METHODS = [method for method in METHODS if method != "CoT2"]  # CoT2 is for questions with many chains
 QUESTIONS = {
     "depth": "Where does each method break with depth, under its published schedule and under ours?",
     "feedback": "When is feeding a state back needed, and when is alignment?",
@@ -42,6 +42,7 @@ PUBLISHED_FORMS = {
     "CODI": "--thought-scale 1 --thoughts 6",
 }
 CONTROLS = {
+    "as it is": "",
     "no feedback": "--pause",
     "no alignment": "--weight 0",
     "no teacher's loss": "--teacher-weight 0",
@@ -82,25 +83,25 @@ def published_cell(task: str, method: str) -> Cell:
 def depth_cells() -> list[Cell]:
     cells = [published_cell("MATMUL k=3", method) for method in PUBLISHED_FORMS]
     for task in ("MATMUL k=3", "MATMUL k=4"):
-        cells += [our_cell("depth", task, "ours", method) for method in BUT_COT2]
+        cells += [our_cell("depth", task, "ours", method) for method in ONE_CHAIN_METHODS]
     return cells
 
 
 def feedback_cells() -> list[Cell]:
-    controls = {
-        ("MATMUL k=3", "No-CoT"): [],
-        ("MATMUL k=3", "Distill"): ["no alignment"],
-        ("MATMUL k=3", "CODI"): ["no feedback", "no alignment"],
-        ("HOPS k=8", "No-CoT"): [],
-        ("HOPS k=8", "CODI"): list(CONTROLS),
-    }
-    whole = [our_cell("feedback", task, "as it is", method) for task, method in controls]
-    lacking = [
-        our_cell("feedback", task, name, method, CONTROLS[name])
-        for (task, method), names in controls.items()
-        for name in names
+    rows = [
+        ("MATMUL k=3", "as it is", ["No-CoT", "Distill", "CODI"]),
+        ("MATMUL k=3", "no feedback", ["CODI"]),
+        ("MATMUL k=3", "no alignment", ["Distill", "CODI"]),
+        ("HOPS k=8", "as it is", ["No-CoT", "CODI"]),
+        ("HOPS k=8", "no feedback", ["CODI"]),
+        ("HOPS k=8", "no alignment", ["CODI"]),
+        ("HOPS k=8", "no teacher's loss", ["CODI"]),
+        ("HOPS k=8", "neither loss", ["CODI"]),
     ]
-    return whole + lacking
+    cells = []
+    for task, control, methods in rows:
+        cells += [our_cell("feedback", task, control, method, CONTROLS[control]) for method in methods]
+    return cells
 
 
 def chain_cells() -> list[Cell]:
@@ -120,7 +121,7 @@ def chain_cells() -> list[Cell]:
 
 def cost_cells() -> list[Cell]:
     """All but two are runs of the other tables."""
-    cells = [our_cell("cost", "MATMUL k=4", "", method) for method in BUT_COT2]
+    cells = [our_cell("cost", "MATMUL k=4", "", method) for method in ONE_CHAIN_METHODS]
     cells += [our_cell("cost", "HOPS k=8", "", method) for method in ("CoT", "No-CoT", "CODI")]
     cells += [our_cell("cost", "REACH k=3", "", method) for method in ("No-CoT", "CODI", "CoT2")]
     writing_every_walk = ("--data", "reach-frontier", "--k", "3", "--steps", "1500")  # CoT at its best there
@@ -138,4 +139,4 @@ def quick_cells() -> list[Cell]:
 def own_data_cells(data: str) -> list[Cell]:
     """One row, named after the data: every method with its defaults for it."""
     row = data.replace("|", r"\|")  # a bare one would end the table's cell
-    return [Cell("your data", row, method, ("--data", data)) for method in BUT_COT2]
+    return [Cell("your data", row, method, ("--data", data)) for method in ONE_CHAIN_METHODS]
