@@ -1,6 +1,7 @@
 """A figure for each of the study's questions. A method keeps its colour and marker, and a bar spans its seeds."""
 
 import statistics
+import textwrap
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +13,8 @@ from nanocot.tools.study_plan import METHODS, QUESTIONS, Cell
 from nanocot.tools.study_scores import Found
 
 MARKERS = "osv^DP*X"  # one for each method
-NUDGE = 0.05  # of the way to the next tick, between methods that would hide each other
+BASELINE = "most common\nanswer"
+NUDGE = 0.08  # of the way to the next tick, between methods that would hide each other
 COSTS = {"passes": "sequential passes", "latency_ms": "milliseconds a question"}
 
 Name = Callable[[Cell], str]
@@ -38,7 +40,8 @@ def draw(table: str, found: Found, out: Path) -> None:
         axes.set_ylim(0, 105)
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             handles[label] = handle
-    figure.legend(handles.values(), handles.keys(), loc="outside right upper")
+    labels = [label for label in [*METHODS, BASELINE] if label in handles]
+    figure.legend([handles[label] for label in labels], labels, loc="outside right upper")
     figure.supylabel("test accuracy, %")
     figure.savefig(out / f"{table}.png", dpi=100)
 
@@ -61,14 +64,15 @@ def plot_method(axes: Axes, method: str, xs: list[float], found: Found, line: st
 
 
 def plot_baseline(axes: Axes, seeds: list[dict], left: float, right: float) -> None:
-    axes.hlines(seeds[0]["baseline"]["accuracy"], left, right, "k", ":", label="most common\nanswer")
+    axes.hlines(seeds[0]["baseline"]["accuracy"], left, right, "k", ":", label=BASELINE)
 
 
 def plot_panels(figure: Figure, found: Found, panel_of: Name, tick_of: Name, line: str) -> None:
     panels = grouped(found, panel_of)
-    ticks = list(grouped(found, tick_of))
-    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    widths = [len(grouped(panel, tick_of)) for panel in panels.values()]
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=widths)[0]
     for axes, (title, panel) in zip(row, panels.items(), strict=True):
+        ticks = list(grouped(panel, tick_of))
         by_method = grouped(panel, attrgetter("method"))
         for number, (method, own) in enumerate(by_method.items()):
             nudge = NUDGE * (number - (len(by_method) - 1) / 2)
@@ -77,7 +81,7 @@ def plot_panels(figure: Figure, found: Found, panel_of: Name, tick_of: Name, lin
             x = ticks.index(tick_of(cell))
             plot_baseline(axes, seeds, x - 0.5, x + 0.5)
         axes.set(title=title, xlim=(-0.5, len(ticks) - 0.5))
-        axes.set_xticks(range(len(ticks)), [tick.replace(" ", "\n") for tick in ticks], fontsize=9)
+        axes.set_xticks(range(len(ticks)), [textwrap.fill(tick, 10) for tick in ticks], fontsize=9)
 
 
 def plot_costs(figure: Figure, found: Found) -> None:

@@ -82,6 +82,7 @@ def published_cell(task: str, method: str) -> Cell:
 
 def depth_cells() -> list[Cell]:
     cells = [published_cell("MATMUL k=3", method) for method in PUBLISHED_FORMS]
+    cells += [published_cell("MATMUL k=4", method) for method in ("Implicit", "CODI")]  # the others break at k=3
     for task in ("MATMUL k=3", "MATMUL k=4"):
         cells += [our_cell("depth", task, "ours", method) for method in ONE_CHAIN_METHODS]
     return cells
