@@ -170,18 +170,17 @@ def small_entry_recipe(k: int) -> dict[str, Any]:
 
 def large_entry_recipe(k: int) -> dict[str, Any]:
     """A digit depends on a dozen others, which takes heads. The last errors go only as the learning rate falls."""
-    return {
+    schedule = {"steps": 7000} if k <= 3 else {"steps": 2000 * k, "decay_power": 2}
+    return schedule | {
         "layers": 3,
         "width": 96,
         "heads": 12,
-        "steps": 2000 * max(k, 4),
         "easing": 0.15,
         "lr": 5e-3,
         "muon_lr": 0.02,
         "weight_decay": 0.03,
         "muon_decay": 0.03,
         "decay_share": 0.7,
-        "decay_power": 2,
         "warm_up_goal": 35,
         "warm_up": 0.45,
         "valid_limit": 250,
