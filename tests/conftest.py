@@ -199,6 +199,13 @@ def error_of(main, *flags):
     return message
 
 
+def assert_near(ours, expected, share, what):
+    """Each tensor as a whole: Adam magnifies the rounding of a single gradient that is nearly zero."""
+    assert ours.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert (ours[name] - tensor).norm() <= share * tensor.norm() + 1e-7, f"{what}: {name}"
+
+
 def results_of(folder):
     return json.loads(Path(folder, "results.json").read_text())
 

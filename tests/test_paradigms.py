@@ -9,7 +9,19 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import CPU, GPT2, SCRIPTS, SHAPES, SMOL, random_model, small_tokenizer, steps_of, train, watching
+from conftest import (
+    CPU,
+    GPT2,
+    SCRIPTS,
+    SHAPES,
+    SMOL,
+    assert_near,
+    random_model,
+    small_tokenizer,
+    steps_of,
+    train,
+    watching,
+)
 from oracle import ROWS, Oracle, aligned_after_sep, write_rows
 from torch.testing import assert_close
 
@@ -149,13 +161,6 @@ def rows_at(step, planned, run, oracle):
     batch = run.batch(step)
     choices = {answer: choice for (_, answer), choice in zip(batch.texts, batch.choices, strict=True)}
     return [oracle.row(row, choices[row.answer]) for row in ROWS]
-
-
-def assert_near(ours, expected, share, what):
-    """Each tensor as a whole: Adam magnifies the rounding of a single gradient that is nearly zero."""
-    assert ours.keys() == expected.keys()
-    for name, tensor in expected.items():
-        assert (ours[name] - tensor).norm() <= share * tensor.norm() + 1e-7, f"{what}: {name}"
 
 
 def change(before, after):

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import time
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from conftest import (
     SCRIPTS,
     SMALL,
     SMOL,
+    assert_near,
     error_of,
     events_of,
     launch,
@@ -71,9 +73,9 @@ def test_every_method_trains_and_is_scored_again_from_its_folder_alone(method, d
 @without_curves
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [GPT2, SMOL])
-@pytest.mark.parametrize("method", SCRIPTS)
+@pytest.mark.parametrize("method, model", list(zip(SCRIPTS, cycle([SMOL, GPT2]))))
 def test_the_loss_falls_with_a_real_model(method, model):
+    """The models take turns, since they are slow. test_paradigms.py has every method on every family."""
     flags = ["--model", model, "--steps", 8, "--batch-size", 4, "--train-size", 4, "--eval-limit", 1, "--evals", 1]
     if method in ("icot", "coconut"):
         flags.append("--no-curriculum")
@@ -259,7 +261,7 @@ def test_bfloat16_keeps_what_trains_in_float32(small_gpt2):
 def test_accumulation_does_not_change_the_result():
     whole = train("codi", *QUICK, *CPU, "--micro-batch", 8, out="whole")
     parts = train("codi", *QUICK, *CPU, "--micro-batch", 3, out="parts")
-    assert_close(chosen_weights(parts), chosen_weights(whole), atol=1e-5, rtol=0)
+    assert_near(chosen_weights(parts), chosen_weights(whole), 1e-4, "in parts")
 
 
 @pytest.mark.parametrize(
@@ -326,7 +328,7 @@ def test_two_processes_give_the_weights_and_scores_of_one(method):
     flags += without_resets.get(method, [])
     one = train(method, *flags, out="one")
     run_script(f"train_{method}.py", *flags, "--out", "two", python=torchrun())
-    assert_close(chosen_weights(Path("two")), chosen_weights(one), atol=1e-5, rtol=0)
+    assert_near(chosen_weights(Path("two")), chosen_weights(one), 1e-4, "in two processes")
     assert steps_of("two")[-1]["loss"] == pytest.approx(steps_of(one)[-1]["loss"], rel=1e-4)
     assert predictions_of("two") == predictions_of(one)
 
