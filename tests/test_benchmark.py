@@ -96,6 +96,21 @@ def test_the_peer_has_nanocots_loss_and_gradient_padded_and_packed(both_sides):
             assert_close(loss_and_gradients(peer.with_setting(packed=packed), batch), ours, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("align", ["l2", "l2-layers", "codi"])
+def test_the_peer_aligns_and_weighs_as_the_flags_say(align, small_gpt2):
+    pytest.importorskip("peft")
+    flags = [*benchmark_flags(small_gpt2), "--dropout", "0", "--align", align]
+    flags += ["--weight", "20", "--teacher-weight", "0.5"]
+    with benchmark_steps.started(["distill", "codi"], flags) as (run, methods):
+        peer = benchmark_steps.Peer(run, methods[0], benchmark_steps.Setting("float32"))
+        for method in methods:
+            batch = method.batch(run, 0)
+            peer.method = method
+            ours = benchmark_steps.Ours(run, method).loss(batch)
+            for packed in (False, True):
+                assert_close(peer.with_setting(packed=packed).loss(batch), ours, atol=1e-4, rtol=1e-4)
+
+
 def test_the_peer_decodes_what_nanocot_does(both_sides):
     run, methods, peer = both_sides
     batch = run.batch(0)
@@ -204,6 +219,8 @@ def test_the_benchmark_refuses_what_it_cannot_compare(small_gpt2, small_benchmar
     assert "nor clips" in error_of(benchmark.main, "train", *clipped)
     without_bot = ["--paradigms", "codi", "--no-bot", *benchmark_flags(small_gpt2)]
     assert "give --bot" in error_of(benchmark.main, "train", *without_bot)
+    with_pauses = ["--paradigms", "codi", "--pause", *benchmark_flags(small_gpt2)]
+    assert "no pause vectors" in error_of(benchmark.main, "train", *with_pauses)
     assert "no Soft" in error_of(benchmark.main, "train", "--paradigms", "soft")
 
 

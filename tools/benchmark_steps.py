@@ -102,6 +102,8 @@ def refuse_what_the_peer_lacks(methods: list[Method]) -> None:
             raise InputError("the peer's Coconut is the published one; leave out --curriculum fine")
         if getattr(method.config, "thought_scale", 1) != 1 or getattr(method.config, "thought_clip", 0):
             raise InputError("the peer neither scales nor clips a thought; `cost` measures that alone")
+        if getattr(method.config, "pause", False):
+            raise InputError("the peer has no pause vectors; `cost` measures them alone")
         if method.paradigm == "codi" and not method.config.bot:
             raise InputError("the peer's CODI reads <bot>; give --bot")
 
@@ -182,7 +184,7 @@ class Peer:
         self.model.packed = self.setting.packed
         self.model.compiled = self.setting.compiled and self.model.training
         with self.autocast():
-            return self.peer.loss(self.model, self.method.paradigm, part, self.method.thoughts)
+            return self.peer.loss(self.model, self.method.paradigm, part, self.method.thoughts, self.method.config)
 
     def step(self, step: int) -> None:
         config = self.run.solver.config

@@ -40,7 +40,7 @@ class Past:
 class Written:
     chain_loss: Tensor  # CE, summed over the rows
     answer_loss: Tensor
-    answer_start: Tensor  # [B, width] the hidden state that predicts the answer's first real token
+    answer_start: Tensor  # [layers, B, width] the hidden states that predict the answer's first real token
 
 
 def load(config: Settings, ours: Transformer, precision: str) -> Any:
@@ -71,6 +71,7 @@ def load(config: Settings, ours: Transformer, precision: str) -> Any:
     has_new_name = "cache" in inspect.signature(base.base_model.forward).parameters  # transformers renamed it
     model.cache_argument = "cache" if has_new_name else "past_key_values"
     model.packed = False
+    model.all_layers = False
     model.compiled = False
     let_blocks_compile(model)
     return model.train()
@@ -128,8 +129,14 @@ def embed(model: Any, rows: Tokens, side: str = "right") -> tuple[Tensor, Tensor
     return x, mask
 
 
-def read(model: Any, x: Tensor, mask: Tensor, past: Past | None, use_cache: bool) -> tuple[Tensor, Past]:
-    """[B, T, width] the final hidden states, without logits, and what has now been read."""
+def layers_of(output: Any) -> list[Tensor]:
+    """[B, T, width] each: every layer's hidden states if `model.all_layers` asked for them, or else the last one's."""
+    earlier = output.hidden_states[1:-1] if output.hidden_states else []
+    return [*earlier, output.last_hidden_state]
+
+
+def read(model: Any, x: Tensor, mask: Tensor, past: Past | None, use_cache: bool) -> tuple[list[Tensor], Past]:
+    """The layers' hidden states, without logits, and what has now been read."""
     if past:
         mask = torch.cat([past.mask, mask], dim=1)
     positions = (mask.cumsum(1) - 1).clamp(min=0)
@@ -139,31 +146,32 @@ def read(model: Any, x: Tensor, mask: Tensor, past: Past | None, use_cache: bool
         attention_mask=mask,
         position_ids=positions[:, -x.shape[1] :],
         use_cache=use_cache,
+        output_hidden_states=model.all_layers,
         **{model.cache_argument: past.cache if past else None},
     )
-    return output.last_hidden_state, Past(output.past_key_values, mask)
+    return layers_of(output), Past(output.past_key_values, mask)
 
 
 def think(model: Any, paradigm: str, question: Tokens, thoughts: int) -> Past:
     x, mask = embed(model, [row + [BOT] for row in question], side="left")
-    hidden, past = read(model, x, mask, past=None, use_cache=True)
+    layers, past = read(model, x, mask, past=None, use_cache=True)
     no_padding = mask.new_ones(len(question), 1)
     for _ in range(thoughts):
-        thought = hidden[:, -1]
+        thought = layers[-1][:, -1]
         if paradigm == "codi":
             thought = model.extra["project"](thought)
-        hidden, past = read(model, thought[:, None].to(x.dtype), no_padding, past, use_cache=True)
+        layers, past = read(model, thought[:, None].to(x.dtype), no_padding, past, use_cache=True)
     return past
 
 
-def read_padded(model: Any, rows: Tokens, past: Past | None) -> tuple[Tensor, list[int]]:
-    """[any, width] the final hidden states, and where each row's begin."""
+def read_padded(model: Any, rows: Tokens, past: Past | None) -> tuple[list[Tensor], list[int]]:
+    """The layers' hidden states, [any, width] each, and where each row's begin."""
     x, mask = embed(model, rows)
-    hidden, _ = read(model, x, mask, past, use_cache=past is not None)
-    return hidden.flatten(0, 1), [i * x.shape[1] for i in range(len(rows))]
+    layers, _ = read(model, x, mask, past, use_cache=past is not None)
+    return [hidden.flatten(0, 1) for hidden in layers], [i * x.shape[1] for i in range(len(rows))]
 
 
-def read_packed(model: Any, rows: Tokens) -> tuple[Tensor, list[int]]:
+def read_packed(model: Any, rows: Tokens) -> tuple[list[Tensor], list[int]]:
     """The same, with several rows to a sequence, and a mask that keeps them apart."""
     members = packing([len(row) for row in rows], model.config.max_position_embeddings)
     x, _ = embed(model, [[token for i in each for token in rows[i]] for each in members])
@@ -173,7 +181,13 @@ def read_packed(model: Any, rows: Tokens) -> tuple[Tensor, list[int]]:
     visible = (owner[:, :, None] == owner[:, None, :]).tril()
     mask = torch.where(visible, 0.0, -math.inf).to(x.dtype)[:, None]
     base = model.get_base_model().base_model
-    hidden = base(inputs_embeds=x, attention_mask=mask, position_ids=positions, use_cache=False).last_hidden_state
+    output = base(
+        inputs_embeds=x,
+        attention_mask=mask,
+        position_ids=positions,
+        use_cache=False,
+        output_hidden_states=model.all_layers,
+    )
 
     starts = [0] * len(rows)
     for sequence, each in enumerate(members):
@@ -181,7 +195,7 @@ def read_packed(model: Any, rows: Tokens) -> tuple[Tensor, list[int]]:
         for i in each:
             starts[i] = place
             place += len(rows[i])
-    return hidden.flatten(0, 1), starts
+    return [hidden.flatten(0, 1) for hidden in layers_of(output)], starts
 
 
 def packing(lengths: list[int], context: int) -> list[list[int]]:
@@ -196,7 +210,7 @@ def packing(lengths: list[int], context: int) -> list[list[int]]:
 def write(model: Any, prompts: Tokens, batch: Batch, past: Past | None = None) -> Written:
     """Read each prompt, and predict the batch's chain and answer after it."""
     rows = [prompt + chain + answer for prompt, chain, answer in zip(prompts, batch.chain, batch.answer, strict=True)]
-    hidden, starts = read_packed(model, rows) if model.packed and not past else read_padded(model, rows, past)
+    layers, starts = read_packed(model, rows) if model.packed and not past else read_padded(model, rows, past)
     has_chains = any(batch.whole.chain)
 
     for_chain: list[tuple[int, int]] = []  # (place, target)
@@ -211,17 +225,28 @@ def write(model: Any, prompts: Tokens, batch: Batch, past: Past | None = None) -
         aligned.append(sep + batch.lead_in[i])
 
     places, targets = to_device(np.array(for_chain + for_answer).T.copy(), model.device)
-    logits = model.get_output_embeddings()(hidden[places]).float()
+    logits = model.get_output_embeddings()(layers[-1][places]).float()
     losses = F.cross_entropy(logits, targets, reduction="none")
+    aligned_places = to_device(np.array(aligned), model.device)
     return Written(
         chain_loss=losses[: len(for_chain)].sum(),
         answer_loss=losses[len(for_chain) :].sum(),
-        answer_start=hidden[to_device(np.array(aligned), model.device)].float(),
+        answer_start=torch.stack([hidden[aligned_places].float() for hidden in layers]),
     )
 
 
-def loss(model: Any, paradigm: str, batch: Batch, thoughts: int) -> Tensor:
+def distances(student: Tensor, teacher: Tensor, kind: str) -> Tensor:
+    """[B], from [layers, B, width]."""
+    if kind == "codi":
+        by_layer = F.smooth_l1_loss(student, teacher, reduction="none").mean(-1) / teacher.std(-1)
+    else:
+        by_layer = (student - teacher).square().mean(-1) / teacher.var(-1)
+    return by_layer.mean(0)
+
+
+def loss(model: Any, paradigm: str, batch: Batch, thoughts: int, config: Any) -> Tensor:
     """As in loss.py, each term is a mean over the whole batch, of which this may be a part."""
+    model.all_layers = paradigm in ("distill", "codi") and config.align != "l2"
     whole = batch.whole
     chain_count = sum(len(chain) + 1 for chain in whole.chain)
     answer_count = sum(len(answer) for answer in whole.answer)
@@ -242,9 +267,8 @@ def loss(model: Any, paradigm: str, batch: Batch, thoughts: int) -> Tensor:
         student = write(model, [[]] * len(batch), batch.without_chain(), past)
     else:
         return total
-    teacher = written.answer_start.detach()
-    distance = (student.answer_start - teacher).square().mean(-1) / teacher.var(-1)
-    return total + student.answer_loss / answer_count + distance.sum() / len(whole)
+    distance = distances(student.answer_start, written.answer_start.detach(), config.align).sum() / len(whole)
+    return config.teacher_weight * total + student.answer_loss / answer_count + config.weight * distance
 
 
 @torch.no_grad()
@@ -263,8 +287,8 @@ def decode(model: Any, paradigm: str, batch: Batch, thoughts: int, count: int) -
     x, mask = embed(model, prompts, side="left")
     written = []
     for _ in range(count):
-        hidden, past = read(model, x, mask, past, use_cache=True)
-        tokens = model.get_output_embeddings()(hidden[:, -1]).argmax(-1, keepdim=True)
+        layers, past = read(model, x, mask, past, use_cache=True)
+        tokens = model.get_output_embeddings()(layers[-1][:, -1]).argmax(-1, keepdim=True)
         written.append(tokens)
         x = model.get_input_embeddings()(tokens)
         mask = torch.ones_like(tokens)
