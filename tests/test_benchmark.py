@@ -133,8 +133,21 @@ def test_the_tables_have_a_row_for_each_paradigm(small_gpt2, small_benchmarks, c
     assert list(table_rows(output_of(capsys, benchmark.main, "score", *flags))) == benchmark.WITH_A_PEER
 
     rows = table_rows(output_of(capsys, benchmark.main, "cost", *flags, "--paradigms", "cot", "codi", "soft", "cot2"))
-    operations = {paradigm: int(cells[3].replace(",", "")) for paradigm, cells in rows.items()}
+    operations = {paradigm: int(cells[4].replace(",", "")) for paradigm, cells in rows.items()}
     assert operations["cot"] < min(operations["codi"], operations["soft"], operations["cot2"])
+
+
+@pytest.mark.parametrize(
+    "own_flags, expected",
+    [
+        ([], {"cot": "400", "coconut": "150"}),  # 40 epochs and 15, of 10 steps each
+        (["--steps", "7"], {"cot": "7", "coconut": "7"}),
+    ],
+)
+def test_each_method_costs_the_steps_of_its_own_recipe(own_flags, expected, small_gpt2, capsys):
+    flags = [*benchmark_flags(small_gpt2), "--preset", "paper", "--rows", "40", "--timed-steps", "1", *own_flags]
+    rows = table_rows(output_of(capsys, benchmark.main, "cost", *flags, "--paradigms", "cot", "coconut"))
+    assert {paradigm: cells[1] for paradigm, cells in rows.items()} == expected
 
 
 def test_the_peer_gets_its_fastest_setting(small_gpt2, monkeypatch):

@@ -85,7 +85,8 @@ def started(paradigms: list[str], flags: list[str]) -> Iterator[tuple[Run, list[
         def all_extras(width: int) -> dict:
             return {name: module for extra in extras for name, module in extra(width).items()}
 
-        script, config, task = parsed[0]
+        script, first_config, task = parsed[0]
+        config = copy.copy(first_config)  # `start` fills in the steps, which the method needs as they were given
         thoughts = max(method.thoughts for method in methods)
         needs_chains = paradigms != ["no-cot"]
         with start(str(script.__file__), config, task, script.reason, all_extras, thoughts, needs_chains) as run:
