@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nanocot import Settings
 from nanocot.model import Transformer
 from nanocot.models import dropping, kernels, products
+from nanocot.runs.start import steps_for_epochs
 from nanocot.tools import benchmark_meter, benchmark_steps, benchmark_train
 
 COLUMNS = ["Paradigm", "Seconds", "Steps", "Hours", "Peak GB", "Operations", "Not views", "Casts"]
@@ -71,11 +71,6 @@ def count_operations(ours: benchmark_steps.Ours) -> Operations:
     return operations
 
 
-def steps_of_a_run(config: Settings, training_rows: int) -> int:
-    steps_per_epoch = math.ceil(training_rows / config.batch_size)
-    return config.steps or math.ceil((config.epochs or 1) * steps_per_epoch)
-
-
 def measure(paradigms: list[str], flags: list[str], timed_steps: int, training_rows: int | None) -> None:
     """The hours are for a whole run without its validations: over `training_rows`, if the data is only an excerpt."""
     steps = range(1, 1 + timed_steps)
@@ -86,7 +81,7 @@ def measure(paradigms: list[str], flags: list[str], timed_steps: int, training_r
             ours.step(0)
             gigabytes = benchmark_train.peak_gb(ours, steps)
             (seconds,) = benchmark_meter.interleaved([ours.step], steps)
-            whole_run = steps_of_a_run(method.config, training_rows or len(run.task.train))
+            whole_run = method.config.steps or steps_for_epochs(method.config, training_rows or len(run.task.train))
             hours = statistics.fmean(seconds) * whole_run / 3600
             times = [benchmark_meter.with_spread(seconds), f"{whole_run:,}", f"{hours:.2g}"]
             table.add([method.paradigm, *times, f"{gigabytes:.2f}", *count_operations(ours).cells()])

@@ -110,7 +110,7 @@ def make_solver(
     tokenizer = make_tokenizer(config)
     hardware.refuse_wrong_gradients(tokenizer.size, device)
     limits = rows.fit_to_context(task, tokenizer, room_for_rows(config, thoughts))
-    config.steps = config.steps or steps_for_epochs(config, task)
+    config.steps = config.steps or steps_for_epochs(config, len(task.train))
     config.precision = config.precision or hardware.fitting_precision(config, device)
 
     pin_base_model(config)
@@ -120,8 +120,8 @@ def make_solver(
     return solver
 
 
-def steps_for_epochs(config: Settings, task: Task) -> int:
-    steps_per_epoch = math.ceil(len(task.train) / config.batch_size)
+def steps_for_epochs(config: Settings, training_rows: int) -> int:
+    steps_per_epoch = math.ceil(training_rows / config.batch_size)
     return math.ceil((config.epochs or 1) * steps_per_epoch)
 
 
